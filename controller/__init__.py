@@ -1,0 +1,1 @@
+"""The controller: fleet guards, quarantine, rollouts and admission."""

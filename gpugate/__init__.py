@@ -1,0 +1,1 @@
+"""What the gpugate processes share, and the CLI."""

@@ -1,0 +1,1 @@
+"""The gpugate command, also installed as kubectl-gpugate."""

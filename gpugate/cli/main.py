@@ -1,0 +1,19 @@
+"""The command table. Commands import the Kubernetes client only when they run, so that `--help` is instant."""
+
+import typer
+
+from gpugate.errors import GpugateError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.callback()
+def gpugate() -> None:
+    """Explain and clear what is stuck on a Kubernetes GPU cluster."""
+
+
+def main() -> None:
+    try:
+        app()
+    except GpugateError as error:
+        raise SystemExit(f"gpugate: {error}") from None

@@ -1,0 +1,1 @@
+"""A real local cluster, for the demo, the tests and the benchmarks."""
