@@ -127,7 +127,7 @@ class Api:
                 headers["Authorization"] = token.strip()
             return await self._transport.pool_manager.request(
                 method,
-                URL(self._configuration.host + path, encoded=True).with_query(params),
+                URL(f"{self._configuration.host}{path}", encoded=True).with_query(params),
                 data=data,
                 headers=headers,
                 timeout=timeout,

@@ -30,7 +30,8 @@ async def load_credentials(kubeconfig: Path | None, context: str | None) -> Cred
             config.load_incluster_config(configuration)
             return Credentials(configuration, Path(SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip())
         loader = await config.load_kube_config(source, context, configuration, persist_config=False)
-        return Credentials(configuration, loader.current_context["context"].get("namespace") or "default")
+        chosen = loader.current_context or {}
+        return Credentials(configuration, chosen["context"].get("namespace") or "default")
     except Exception as error:  # The loader raises whatever a malformed file happens to cause.
         what = "the in-cluster identity" if in_cluster else f"the kubeconfig {source}"
         raise GpugateError(f"cannot use {what}: {' '.join(str(error).split())}") from error

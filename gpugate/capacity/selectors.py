@@ -1,0 +1,93 @@
+"""Which nodes a pod's selectors, required affinity and tolerations allow, as kube-scheduler decides it."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Self
+
+from gpugate.capacity.node import NodeFacts, Taint
+from gpugate.objects import Json
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+
+
+class Requirement(NamedTuple):
+    key: str
+    operator: str
+    values: tuple[str, ...]
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value and len(self.values) == 1 and all(map(_INTEGER.fullmatch, (value, *self.values))):
+                difference = int(value) - int(self.values[0])
+                return difference > 0 if self.operator == "Gt" else difference < 0
+        return False
+
+
+class Term(NamedTuple):
+    on_labels: tuple[Requirement, ...]
+    on_fields: tuple[Requirement, ...]
+
+    def matches(self, node: NodeFacts) -> bool:
+        return (
+            bool(self.on_labels or self.on_fields)  # An empty term matches nothing.
+            and all(each.holds(node.labels) for each in self.on_labels)
+            and all(each.holds({"metadata.name": node.name}) for each in self.on_fields)
+        )
+
+
+class NodeSelector(NamedTuple):
+    """A pod's `nodeSelector` and required node affinity. Hashable, so that pods with the same one can share work."""
+
+    labels: tuple[tuple[str, str], ...] = ()
+    terms: tuple[Term, ...] | None = None
+
+    @classmethod
+    def of(cls, pod_spec: Json) -> Self:
+        labels = tuple(sorted((pod_spec.get("nodeSelector") or {}).items()))
+        affinity = (pod_spec.get("affinity") or {}).get("nodeAffinity") or {}
+        required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
+        if required is None:
+            return cls(labels)
+        terms = required.get("nodeSelectorTerms") or ()
+        return cls(labels, tuple(Term(_parse(t.get("matchExpressions")), _parse(t.get("matchFields"))) for t in terms))
+
+    def allows(self, node: NodeFacts) -> bool:
+        return all(node.labels.get(key) == value for key, value in self.labels) and (
+            self.terms is None or any(term.matches(node) for term in self.terms)
+        )
+
+
+def label_selector(selector: Json) -> tuple[Requirement, ...]:
+    """A workload's or a disruption budget's selector; an object matches when all of the requirements hold."""
+    exact = tuple(Requirement(key, "In", (value,)) for key, value in (selector.get("matchLabels") or {}).items())
+    return exact + _parse(selector.get("matchExpressions"))
+
+
+def untolerated(taints: Iterable[Taint], tolerations: Iterable[Json]) -> list[Taint]:
+    """The taints that keep off a pod with these tolerations."""
+    return [
+        taint
+        for taint in taints
+        if taint.effect != "PreferNoSchedule" and not any(_tolerates(each, taint) for each in tolerations)
+    ]
+
+
+def _tolerates(toleration: Json, taint: Taint) -> bool:
+    return (
+        (toleration.get("effect") or taint.effect) == taint.effect
+        and (toleration.get("key") or taint.key) == taint.key
+        and (toleration.get("operator") == "Exists" or (toleration.get("value") or "") == taint.value)
+    )
+
+
+def _parse(expressions: list[Json] | None) -> tuple[Requirement, ...]:
+    return tuple(Requirement(e["key"], e["operator"], tuple(e.get("values") or ())) for e in expressions or ())

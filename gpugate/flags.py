@@ -1,0 +1,39 @@
+"""The flags that the processes and the CLI share, and how a process turns a function into its command line."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpugate.errors import GpugateError
+
+
+class Level(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+
+
+Host = Annotated[str, typer.Option(help="Address to listen on.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, help="Port to listen on.")]
+Kubeconfig = Annotated[
+    Path | None, typer.Option(help="Default: KUBECONFIG, the in-cluster identity, then ~/.kube/config.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Change nothing; metrics and events show what would happen.")]
+LogLevel = Annotated[Level, typer.Option(help="Least important log lines to print.")]
+Resources = Annotated[str, typer.Option(help="Resource names that are GPUs: comma-separated shell patterns.")]
+StartupTaint = Annotated[str, typer.Option(help="Taint key for a node that was never confirmed.")]
+StatusTaint = Annotated[str, typer.Option(help="Taint key for a node that was confirmed before.")]
+QuarantineTaint = Annotated[str, typer.Option(help="Taint key for a quarantined node.")]
+
+
+def run_command(name: str, command: Callable[..., None]) -> None:
+    """Each flag can also be set by its GPUGATE_* variable."""
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.command(context_settings={"auto_envvar_prefix": "GPUGATE"})(command)
+    try:
+        app(prog_name=name)
+    except GpugateError as error:
+        raise SystemExit(f"{name}: {error}") from None

@@ -1,0 +1,69 @@
+"""Kubernetes events. They are queued, so that posting one never delays or fails the work that it describes."""
+
+import logging
+import time
+from typing import NamedTuple
+
+from gpugate.kube.api import Api, ApiError
+from gpugate.kube.resources import EVENTS
+from gpugate.kube.retry import RetryQueue
+from gpugate.objects import Ref, format_time
+
+log = logging.getLogger(__name__)
+_MOST_WAITING = 1000
+_LONGEST_MESSAGE = 1024
+
+
+class _Event(NamedTuple):
+    about: Ref
+    reason: str
+    message: str
+    warning: bool
+    nanoseconds: int
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class Events:
+    """Also posts in dry-run, where events are how an operator sees what would have happened."""
+
+    def __init__(self, api: Api, component: str) -> None:
+        self._api, self._component = api, component
+        self._queue = RetryQueue("event", self._send, workers=2)
+        self._waiting = 0
+
+    async def run(self) -> None:
+        await self._queue.run()
+
+    def post(self, about: Ref, reason: str, message: str, *, warning: bool = False) -> None:
+        message = f"(dry run) {message}" if self._api.dry_run else message
+        subject = "/".join(filter(None, (about.kind, about.namespace, about.name)))
+        log.log(logging.WARNING if warning else logging.INFO, message, extra={"object": subject, "reason": reason})
+        if self._waiting < _MOST_WAITING:
+            self._waiting += 1
+            self._queue.add(_Event(about, reason, message[:_LONGEST_MESSAGE], warning, time.time_ns()))
+
+    async def _send(self, event: _Event) -> None:
+        about, when = event.about, format_time(event.nanoseconds / 1e9)
+        body = {
+            # The name is fixed, so a retry cannot post it twice.
+            "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{event.nanoseconds:x}"},
+            "involvedObject": dict(zip(("apiVersion", "kind", "namespace", "name", "uid"), about, strict=True)),
+            "reason": event.reason,
+            "message": event.message,
+            "type": "Warning" if event.warning else "Normal",
+            "source": {"component": self._component},
+            "reportingComponent": self._component,
+            "firstTimestamp": when,
+            "lastTimestamp": when,
+            "count": 1,
+        }
+        try:
+            await self._api.create(EVENTS.path(namespace=about.namespace or "default"), body)
+        except ApiError as error:
+            if error.status in (0, 401, 429) or error.status >= 500:
+                raise
+            if error.status != 409:  # An event is not worth asking for again once it has been denied.
+                log.warning("an event was not posted: %s", error)
+        self._waiting -= 1

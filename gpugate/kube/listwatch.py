@@ -1,0 +1,134 @@
+"""Keeps tables equal to what the API server holds, and knows when it cannot vouch for them."""
+
+import asyncio
+import random
+import time
+from collections.abc import Iterable
+from http import HTTPStatus
+from typing import Any
+from weakref import WeakSet
+
+from gpugate.kube.api import Api, ApiError
+from gpugate.kube.resources import Resource
+from gpugate.kube.retry import retrying
+from gpugate.objects import Json
+from gpugate.table import Relist, Table
+from gpugate.telemetry.metrics import Sample, gauge
+
+# The server ends each watch within this time, so even a quiet cluster is heard from. Past the margin, the
+# connection has been dropped without a reset.
+WATCH_SECONDS = 45
+SILENCE_MARGIN = 10
+# A view outlives its connection by this long, which covers a reconnect or the gap between two pages.
+GRACE_SECONDS = 10
+_OBJECTS_BETWEEN_YIELDS = 25
+
+_running: WeakSet["ListWatch"] = WeakSet()
+
+
+class ListWatch:
+    def __init__(
+        self, api: Api, resource: Resource, *tables: Table[Any], namespace: str = "", fields: str = "", labels: str = ""
+    ) -> None:
+        self.resource = resource
+        self.synced = asyncio.Event()
+        self._api, self._tables = api, tables
+        self._path = resource.path(namespace=namespace)
+        self._selectors = {key: value for key, value in (("fieldSelector", fields), ("labelSelector", labels)) if value}
+        self._version = ""
+        self._last_contact = time.monotonic()
+        self._fresh_until = 0.0
+        self._error = "the first list is under way"
+
+    @property
+    def fresh(self) -> bool:
+        return time.monotonic() < self._fresh_until
+
+    @property
+    def problem(self) -> str:
+        """Why the tables cannot be trusted, or nothing."""
+        return "" if self.fresh else f"no current view of {self.resource.plural}: {self._error}"
+
+    async def run(self) -> None:
+        _running.add(self)
+        while True:
+            async for attempt in retrying("watch", self.resource.plural, cap=8):
+                with attempt:
+                    await self._follow()
+
+    async def _follow(self) -> None:
+        """Returns, which resets the back-off, only after a watch that lasted."""
+        started = None
+        try:
+            if not self._version:
+                await self._relist()
+            started = time.monotonic()
+            await self._watch()
+            raise ApiError(0, "the API server closed the watch at once")
+        except Exception as error:
+            status = error.status if isinstance(error, ApiError) else None
+            # Besides 410: a version from the future (504, after a restore), or an event that we failed to apply.
+            if status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, None):
+                self._version = ""
+            self._fresh_until = min(self._fresh_until, time.monotonic() + GRACE_SECONDS)
+            if started is None or time.monotonic() - started < 1 or status is None:
+                self._error = str(error)
+                raise
+
+    async def _relist(self) -> None:
+        relists = [Relist(table) for table in self._tables]
+        async for page in self._api.pages(self._path, **self._selectors):
+            items = page["items"]
+            for start in range(0, len(items), _OBJECTS_BETWEEN_YIELDS):
+                for relist in relists:
+                    relist.add(items[start : start + _OBJECTS_BETWEEN_YIELDS])
+                await asyncio.sleep(0)
+            if self.fresh:  # The old view is served while its successor arrives; a stale one is not revived.
+                self._heard(GRACE_SECONDS)
+        for relist in relists:
+            relist.commit()
+        self._version = page["metadata"]["resourceVersion"]
+        self._heard(GRACE_SECONDS)
+        self.synced.set()
+
+    async def _watch(self) -> None:
+        seconds = random.randint(WATCH_SECONDS * 2 // 3, WATCH_SECONDS)
+        silence = seconds + SILENCE_MARGIN
+        params = {"resourceVersion": self._version, "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+        loop = asyncio.get_running_loop()
+        async with self._api.watch(self._path, silence, **params, **self._selectors) as events:
+            # A 200 alone proves nothing, since an expired version is reported inside the stream.
+            established = loop.call_later(0.5, self._heard, silence)
+            try:
+                async for event in events:
+                    self._apply(event["type"], event["object"])
+                    self._heard(silence)
+            finally:
+                established.cancel()
+
+    def _apply(self, change: str, obj: Json) -> None:
+        if change == "ERROR":
+            raise ApiError(obj.get("code", 0), f"the API server ended the watch: {obj.get('message', '')}")
+        if change != "BOOKMARK":
+            for table in self._tables:
+                (table.remove if change == "DELETED" else table.put)(obj)
+        self._version = obj["metadata"]["resourceVersion"]
+
+    def _heard(self, good_for: float) -> None:
+        self._last_contact = time.monotonic()
+        self._fresh_until = self._last_contact + good_for
+        self._error = "the API server has gone silent"
+
+
+def first_problem(watches: Iterable[ListWatch]) -> str:
+    return next((problem for watch in watches if (problem := watch.problem)), "")
+
+
+@gauge("gpugate_watch_last_contact_seconds", "Seconds since the API server was last heard on a watch")
+def _contact_ages() -> Iterable[Sample]:
+    return [(time.monotonic() - watch._last_contact, {"resource": watch.resource.plural}) for watch in list(_running)]
+
+
+@gauge("gpugate_watch_fresh", "1 while the view of a resource is current")
+def _freshness() -> Iterable[Sample]:
+    return [(int(watch.fresh), {"resource": watch.resource.plural}) for watch in list(_running)]

@@ -1,0 +1,115 @@
+"""The one retry policy, and the queue that every control loop runs on.
+
+An event only queues a key and the handler reads current state, so missed and repeated events are harmless.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random_exponential
+
+from gpugate.errors import GpugateError
+from gpugate.kube.api import ApiError
+from gpugate.telemetry.metrics import meter
+
+K = TypeVar("K", bound=Hashable)
+
+log = logging.getLogger(__name__)
+_failures = meter.create_counter("gpugate_retries", description="Failed attempts that will be tried again, by loop")
+
+
+def retrying(
+    loop: str, subject: object = "", *, cap: float, sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
+) -> AsyncRetrying:
+    """Tries forever. The pause starts near 0.1 s and doubles up to `cap`; half of it is jitter."""
+
+    def report(state: RetryCallState) -> None:
+        error = state.outcome.exception() if state.outcome else None
+        _failures.add(1, {"loop": loop})
+        # Losing a race for an object is routine.
+        routine = isinstance(error, ApiError) and error.status in (409, 410) and state.attempt_number < 4
+        log.log(
+            logging.DEBUG if routine else logging.WARNING,
+            "%s failed and will be tried again: %s",
+            f"{loop} {subject}".strip(),
+            error,
+            exc_info=None if isinstance(error, GpugateError) else error,
+        )
+
+    return AsyncRetrying(
+        retry=retry_if_exception_type(Exception),
+        wait=wait_exponential(multiplier=0.05, max=cap / 2) + wait_random_exponential(multiplier=0.05, max=cap / 2),
+        before_sleep=report,
+        sleep=sleep,
+    )
+
+
+class RetryQueue(Generic[K]):
+    """Runs `handle(key)` for each key added, never twice at once for one key, until it returns without raising.
+
+    The handler may return the seconds after which it wants to run again. Nothing runs outside `run`.
+    """
+
+    def __init__(
+        self, name: str, handle: Callable[[K], Awaitable[float | None]], *, workers: int = 4, cap: float = 300
+    ) -> None:
+        self._name, self._handle, self._cap = name, handle, cap
+        self._workers = asyncio.Semaphore(workers)
+        self._tasks: asyncio.TaskGroup | None = None
+        self._dirty: set[K] = set()
+        self._active: dict[K, asyncio.Event] = {}
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+
+    def add(self, key: K, *, urgent: bool = False) -> None:
+        """A key that is backing off keeps its place, unless the reason for adding it is `urgent`."""
+        self._dirty.add(key)
+        if key in self._active:
+            if urgent:
+                self._active[key].set()
+        elif self._tasks:
+            self._active[key] = asyncio.Event()
+            self._tasks.create_task(self._work(key))
+
+    def add_after(self, key: K, seconds: float) -> None:
+        """Of several delays for one key, the shortest holds."""
+        loop = asyncio.get_running_loop()
+        if timer := self._timers.get(key):
+            if timer.when() <= loop.time() + seconds:
+                return
+            timer.cancel()
+        self._timers[key] = loop.call_later(seconds, self._ring, key)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            self._tasks = tasks
+            try:
+                for key in list(self._dirty):
+                    self.add(key)
+                await asyncio.Future()
+            finally:
+                self._tasks = None
+                self._active.clear()
+
+    def _ring(self, key: K) -> None:
+        del self._timers[key]
+        self.add(key)
+
+    async def _work(self, key: K) -> None:
+        hurry = self._active[key]
+
+        async def pause(seconds: float) -> None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(hurry.wait(), seconds)
+
+        while key in self._dirty:
+            async for attempt in retrying(self._name, key, cap=self._cap, sleep=pause):
+                with attempt:
+                    async with self._workers:
+                        self._dirty.discard(key)
+                        hurry.clear()
+                        if (again := await self._handle(key)) is not None:
+                            self.add_after(key, again)
+        del self._active[key]

@@ -1,0 +1,77 @@
+"""What every long-running process has: telemetry, probes, and a clean stop on SIGTERM."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager, suppress
+from ssl import SSLContext
+
+import uvloop
+from aiohttp import web
+
+from gpugate.errors import GpugateError
+from gpugate.telemetry.logs import start_logs
+from gpugate.telemetry.metrics import start_metrics
+from gpugate.telemetry.traces import start_traces
+
+Job = Coroutine[object, object, object]
+
+# Longer than the 90 s for which Go clients keep an idle connection, so that no request meets one that we are closing.
+_KEEPALIVE_SECONDS = 120
+
+
+def run_service(name: str, log_level: str, main: Callable[[], Job]) -> None:
+    async def until_stopped() -> None:
+        task = asyncio.ensure_future(main())
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    start_logs(log_level)
+    start_traces(name)
+    gc.freeze()  # The imported modules are most of the heap; collections need not walk them again.
+    uvloop.run(until_stopped())
+
+
+async def run_together(*jobs: Job) -> None:
+    """Runs jobs that never return. If one raises, the process ends rather than limp on."""
+    async with asyncio.TaskGroup() as tasks:
+        for job in jobs:
+            tasks.create_task(job)
+
+
+def probes(problem: Callable[[], str]) -> list[web.RouteDef]:
+    """`problem` says why the process is not ready, or nothing."""
+    scrape = start_metrics()
+
+    async def healthz(_request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_request: web.Request) -> web.Response:
+        why = problem()
+        return web.Response(status=503 if why else 200, text=f"{why or 'ok'}\n")
+
+    async def metrics(_request: web.Request) -> web.Response:
+        return web.Response(body=scrape(), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    return [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+
+
+@asynccontextmanager
+async def listening(
+    host: str, port: int, routes: Iterable[web.RouteDef], *, max_body: int = 1 << 20, tls: SSLContext | None = None
+) -> AsyncIterator[None]:
+    app = web.Application(client_max_size=max_body)
+    app.add_routes(routes)
+    runner = web.AppRunner(app, access_log=None, keepalive_timeout=_KEEPALIVE_SECONDS, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port, ssl_context=tls).start()
+        except OSError as error:
+            raise GpugateError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+        yield
+    finally:
+        await runner.cleanup()
