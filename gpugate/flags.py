@@ -1,5 +1,6 @@
 """The flags that the processes and the CLI share, and how a process turns a function into its command line."""
 
+import re
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
@@ -16,6 +17,21 @@ class Level(StrEnum):
     WARNING = "warning"
 
 
+_DNS_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
+
+
+def object_name(text: str) -> str:
+    if not re.fullmatch(_DNS_NAME, text):
+        raise typer.BadParameter(f"{text!r} is not a Kubernetes name: lower-case letters, digits, '-' and '.'")
+    return text
+
+
+def _taint_key(text: str) -> str:
+    if not re.fullmatch(rf"({_DNS_NAME}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?", text):
+        raise typer.BadParameter(f"{text!r} is not a taint key, such as example.com/gpu-not-ready")
+    return text
+
+
 Host = Annotated[str, typer.Option(help="Address to listen on.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, help="Port to listen on.")]
 Kubeconfig = Annotated[
@@ -24,9 +40,9 @@ Kubeconfig = Annotated[
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Change nothing; metrics and events show what would happen.")]
 LogLevel = Annotated[Level, typer.Option(help="Least important log lines to print.")]
 Resources = Annotated[str, typer.Option(help="Resource names that are GPUs: comma-separated shell patterns.")]
-StartupTaint = Annotated[str, typer.Option(help="Taint key for a node that was never confirmed.")]
-StatusTaint = Annotated[str, typer.Option(help="Taint key for a node that was confirmed before.")]
-QuarantineTaint = Annotated[str, typer.Option(help="Taint key for a quarantined node.")]
+StartupTaint = Annotated[str, typer.Option(help="Taint key for a node that was never confirmed.", callback=_taint_key)]
+StatusTaint = Annotated[str, typer.Option(help="Taint key for a node that was confirmed before.", callback=_taint_key)]
+QuarantineTaint = Annotated[str, typer.Option(help="Taint key for a quarantined node.", callback=_taint_key)]
 
 
 def run_command(name: str, command: Callable[..., None]) -> None:

@@ -30,7 +30,7 @@ REFUSAL_PREFIX = "gpugate: "
 
 
 class Refusal(StrEnum):
-    """Why a GPU pod may not go to a node. The texts are fixed: the scheduler retries a pod whenever its text changes."""
+    """Why a GPU pod may not go to a node. The texts are fixed: the scheduler retries a pod when its text changes."""
 
     NO_REPORT = REFUSAL_PREFIX + "node has no GPU report"
     GARBLED_REPORT = REFUSAL_PREFIX + "node's GPU report is unreadable"

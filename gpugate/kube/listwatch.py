@@ -120,10 +120,6 @@ class ListWatch:
         self._error = "the API server has gone silent"
 
 
-def first_problem(watches: Iterable[ListWatch]) -> str:
-    return next((problem for watch in watches if (problem := watch.problem)), "")
-
-
 @gauge("gpugate_watch_last_contact_seconds", "Seconds since the API server was last heard on a watch")
 def _contact_ages() -> Iterable[Sample]:
     return [(time.monotonic() - watch._last_contact, {"resource": watch.resource.plural}) for watch in list(_running)]

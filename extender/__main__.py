@@ -1,0 +1,3 @@
+from extender.main import main
+
+main()

@@ -1,0 +1,80 @@
+"""The HTTP side of the verbs: limits, errors and telemetry."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from time import perf_counter
+
+import orjson
+from aiohttp import web
+
+from extender import wire
+from extender.verbs import Verbs
+from gpugate.capacity.demand import IsGpu
+from gpugate.telemetry.metrics import meter
+from gpugate.telemetry.traces import tracer, traces_wanted
+
+log = logging.getLogger(__name__)
+_durations = meter.create_histogram(
+    "gpugate_extender_request_duration_seconds",
+    description="Time to answer a verb, by outcome: ok, unavailable (the scheduler falls back) or invalid",
+    explicit_bucket_boundaries_advisory=(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1),
+)
+_Handler = Callable[[web.Request], Awaitable[web.Response]]
+_JSON = {"Content-Type": "application/json"}
+
+
+def verb_routes(verbs: Verbs, is_gpu: IsGpu, problem: Callable[[], str], max_body: int) -> list[web.RouteDef]:
+    """While there is a `problem`, the verbs answer with an error, so that the scheduler goes by its own checks."""
+
+    def route(verb: str, answer: Callable[[wire.Call], bytes]) -> web.RouteDef:
+        ok, unavailable, invalid = ({"verb": verb, "outcome": each} for each in ("ok", "unavailable", "invalid"))
+        later = asyncio.get_running_loop().call_soon
+
+        async def handle(request: web.Request) -> web.Response:
+            started = perf_counter()
+            try:
+                if (request.content_length or 0) > max_body:
+                    raise web.HTTPRequestEntityTooLarge(max_body)
+                call = wire.read_call(await request.read(), is_gpu)
+                if why := problem():
+                    log.warning("the scheduler is left to its own checks: %s", why)
+                    # Only the filter's reply has a place for an error.
+                    outcome, response = unavailable, _error(200 if verb == "filter" else 503, _NOT_CURRENT)
+                else:
+                    outcome, response = ok, web.Response(body=answer(call), headers=_JSON)
+            except web.HTTPRequestEntityTooLarge:
+                outcome, response = invalid, _refuse(413, f"the body is larger than {max_body >> 20} MiB")
+            except wire.BadRequest as error:
+                outcome, response = invalid, _refuse(400, str(error))
+            except wire.WRONG_SHAPE as error:
+                cause = f"node names must be strings and Pod.metadata an object, nested at most 250 deep ({error})"
+                outcome, response = invalid, _refuse(400, cause)
+            later(_durations.record, perf_counter() - started, outcome)  # After the reply has been sent.
+            return response
+
+        return web.post(f"/{verb}", _traced(verb, handle) if traces_wanted() else handle)
+
+    return [route("filter", verbs.filter), route("prioritize", verbs.prioritize), route("preempt", verbs.preempt)]
+
+
+_NOT_CURRENT = "gpugate's view of the cluster is not current"
+
+
+def _traced(verb: str, handle: _Handler) -> _Handler:
+    async def traced(request: web.Request) -> web.Response:
+        with tracer.start_as_current_span(verb) as span:
+            response = await handle(request)
+            span.set_attribute("http.response.status_code", response.status)
+            return response
+
+    return traced
+
+
+def _refuse(status: int, cause: str) -> web.Response:
+    log.warning("a request was refused: %s", cause)  # The scheduler throws away the body of a 4xx.
+    return _error(status, cause)
+
+
+def _error(status: int, text: str) -> web.Response:
+    return web.Response(status=status, body=orjson.dumps({"Error": text}), headers=_JSON)

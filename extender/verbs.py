@@ -1,0 +1,78 @@
+"""The three verbs, answered from memory. None reserves anything: the scheduler repeats calls and keeps the count."""
+
+from collections import Counter
+from itertools import compress
+
+import orjson
+
+from extender import wire
+from extender.waker import Waker
+from gpugate.capacity.filtering import Filter
+from gpugate.capacity.index import CapacityIndex
+from gpugate.capacity.scoring import Scorer
+from gpugate.objects import Json
+from gpugate.telemetry.metrics import counter
+
+# In a cluster of this size or more, the scheduler may send only a sample of the nodes that fit.
+_SMALLEST_SAMPLE = 100
+
+
+class Verbs:
+    """In dry-run every node passes and none is scored; refusals are only counted."""
+
+    def __init__(self, index: CapacityIndex, waker: Waker, dry_run: bool) -> None:
+        self._filter, self._scorer = Filter(index), Scorer(index)
+        self._waker, self._dry_run = waker, dry_run
+        self._refused = Counter(closed=0, full=0, preemption=0)
+        counter(
+            "gpugate_extender_refused_nodes",
+            "Candidate nodes refused",
+            lambda: [(count, {"why": why}) for why, count in self._refused.items()],
+        )
+
+    def filter(self, call: wire.Call) -> bytes:
+        names, nodes = wire.candidates(call.args)
+        gpus = call.demand.gpus
+        passes, full, closed = self._filter.sort(gpus, names)
+        self._refused["full"] += len(full)
+        self._refused["closed"] += len(closed)
+        kept: list[str] | list[Json] = names if nodes is None else nodes
+        if self._dry_run:
+            full = closed = {}
+        elif full or closed:
+            kept = list(compress(names, passes)) if nodes is None else list(compress(nodes, passes))
+        reply = orjson.dumps(
+            {
+                "Nodes": None if nodes is None else {"items": kept},
+                "NodeNames": kept if nodes is None else None,
+                "FailedNodes": full,
+                "FailedAndUnresolvableNodes": closed,
+                "Error": "",
+            }
+        )
+        if names and not kept:
+            sampled_badly = len(names) >= _SMALLEST_SAMPLE and self._filter.passes_anywhere(gpus)
+            self._waker.refused(call.pod, gpus, names, sampled_badly=sampled_badly)
+        else:
+            self._waker.passed(call.pod)
+        return reply
+
+    def prioritize(self, call: wire.Call) -> bytes:
+        names, _ = wire.candidates(call.args)
+        scores = {} if self._dry_run else self._scorer.scores(call.pod, call.demand, names)
+        return orjson.dumps([{"Host": name, "Score": score} for name, score in scores.items()])
+
+    def preempt(self, call: wire.Call) -> bytes:
+        """The scheduler picks victims by its own filters alone, and would delete them on a node that we then refuse."""
+        offered, gpus = wire.victims(call.args), call.demand.gpus
+        kept = {
+            node: chosen
+            for node, chosen in offered.items()
+            if chosen["Pods"] and self._filter.passes_without(gpus, node, (pod["UID"] for pod in chosen["Pods"]))
+        }
+        self._refused["preemption"] += len(offered) - len(kept)
+        if self._dry_run:
+            kept = offered
+        elif offered and not kept:
+            self._waker.refused(call.pod, gpus, offered)
+        return orjson.dumps({"NodeNameToMetaVictims": kept})

@@ -1,0 +1,3 @@
+from readiness.main import main
+
+main()
