@@ -1,0 +1,115 @@
+"""Reads the Kubernetes objects in a user's file: JSON or YAML, one object, a List, or several of either."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpugate.errors import GpugateError
+from gpugate.objects import Json
+
+MOST_JSON_MIB = 1024
+MOST_YAML_MIB = 64
+DEEPEST = 100
+MOST_ALIASED_VALUES = 1_000_000
+_SPACE = re.compile(r"\s*")
+
+
+class _Loader(yaml.CSafeLoader):
+    """To Kubernetes a timestamp, or a lone `=`, is a string."""
+
+
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+
+
+def file_name(path: Path) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+def read_objects(path: Path) -> Iterator[Json]:
+    """`-` is standard input. Each object has a `kind`, an `apiVersion` and `metadata`."""
+    try:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+            data = file.read((MOST_JSON_MIB << 20) + 1)
+        yield from _objects(_documents(data), {})
+    except OSError as error:
+        raise GpugateError(f"cannot read {file_name(path)}: {error.strerror}") from error
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        raise GpugateError(f"cannot read {file_name(path)}: {' '.join(str(error).split())}") from error
+
+
+@contextmanager
+def blaming(path: Path, obj: Json) -> Iterator[None]:
+    """Nothing has validated a user's file, so a field of the wrong shape shows only when it is used."""
+    try:
+        yield
+    except (GpugateError, KeyError, TypeError, AttributeError, ValueError) as error:
+        problem = f"it has no {error}" if isinstance(error, KeyError) else error
+        name = obj["metadata"].get("name", "")
+        raise GpugateError(f"{file_name(path)}: {obj['kind']} {name} is not valid: {problem}") from error
+
+
+def _documents(data: bytes) -> list[Any]:
+    if len(data) > MOST_JSON_MIB << 20:
+        raise ValueError(f"it is larger than {MOST_JSON_MIB} MiB")
+    content = data.decode(json.detect_encoding(data))
+    if re.match(r'\s*(\{\s*"|\[)', content):
+        return list(_json_documents(content))
+    if len(data) > MOST_YAML_MIB << 20:
+        raise ValueError(f"it is more than {MOST_YAML_MIB} MiB of YAML; save it with -o json")
+    _check_yaml_limits(content)
+    return list(yaml.load_all(content, _Loader))
+
+
+def _json_documents(content: str) -> Iterator[Any]:
+    decoder, position = json.JSONDecoder(), 0
+    while (space := _SPACE.match(content, position)) and space.end() < len(content):
+        document, position = decoder.raw_decode(content, space.end())
+        yield document
+
+
+def _check_yaml_limits(content: str) -> None:
+    """Runs on the parser's events: by the time a document is built, depth or aliases would have done their harm."""
+    aliased = 0
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    for values, event in enumerate(yaml.parse(content, _Loader)):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values + aliased))
+            sizes[event.anchor] = MOST_ALIASED_VALUES + 1  # An alias to it from inside would be endless.
+            if len(opened) > DEEPEST:
+                raise ValueError(f"it is nested more than {DEEPEST} deep")
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values + aliased - before
+        elif isinstance(event, yaml.AliasEvent):
+            aliased += sizes.get(event.anchor, 1)
+            if aliased > MOST_ALIASED_VALUES:
+                raise ValueError(f"its aliases expand to more than {MOST_ALIASED_VALUES:,} values")
+
+
+def _objects(documents: Iterable[Any], implied: Json) -> Iterator[Json]:
+    for document in documents:
+        if not document:  # Helm prints an empty document for each template that is switched off.
+            continue
+        if isinstance(document, list):
+            yield from _objects(document, implied)
+            continue
+        obj = implied | document if isinstance(document, dict) else {}
+        kind, version = obj.get("kind"), obj.get("apiVersion")
+        if not (isinstance(kind, str) and isinstance(version, str)):
+            raise ValueError("it holds something that is not a Kubernetes object, with a kind and an apiVersion")
+        if kind.endswith("List") and isinstance(obj.get("items") or [], list):
+            # The API server's own lists name the kind once, not on each item.
+            typed = {} if kind == "List" else {"apiVersion": version, "kind": kind.removesuffix("List")}
+            yield from _objects(obj.get("items") or (), typed)
+        elif isinstance(obj.get("metadata") or {}, dict):
+            yield {"metadata": {}} | {key: value for key, value in obj.items() if value is not None}
+        else:
+            raise ValueError(f"the metadata of a {kind} is not a mapping")
