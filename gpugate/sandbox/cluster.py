@@ -11,6 +11,7 @@ from gpugate.kube.api import Api
 from gpugate.objects import Json
 from gpugate.sandbox import control_plane, host, scheduler
 from gpugate.sandbox.identity import Identity
+from gpugate.sandbox.kubelet import STATUS_SECONDS
 from gpugate.sandbox.machine import Machine
 from gpugate.sandbox.process import Process
 from gpugate.sandbox.service import Service
@@ -113,7 +114,7 @@ class Sandbox:
         *,
         labels: Mapping[str, str] | None = None,
         taints: Sequence[Json] = (),
-        status_seconds: float = 10,
+        status_seconds: float = STATUS_SECONDS,
     ) -> Machine:
         """A Ready node with a real kubelet and, as yet, no device plugin."""
         host.require_user_namespaces()

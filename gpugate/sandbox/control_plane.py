@@ -5,7 +5,7 @@ from pathlib import Path
 from gpugate.kube.api import Api, ApiError
 from gpugate.sandbox.identity import Identity
 from gpugate.sandbox.process import Process, flags
-from gpugate.sandbox.programs import program
+from gpugate.sandbox.programs import kubernetes_version, program
 from gpugate.sandbox.workspace import LOOPBACK, Workspace
 
 CONTROLLERS = "deployment,replicaset,statefulset,daemonset,job,garbagecollector,disruption"
@@ -65,6 +65,8 @@ async def api_server(workspace: Workspace, identity: Identity, port: int, api: A
         # Pods then need no service account, and a Node with no kubelet is schedulable as created.
         disable_admission_plugins="ServiceAccount,TaintNodesByCondition",
     )
+    if kubernetes_version().split(".")[1] == "30":  # Later versions issue node-bound tokens by default.
+        options += flags(feature_gates="ServiceAccountTokenNodeBinding=true")
     return Process(workspace, "kube-apiserver", [await program("kube-apiserver"), *options], ready=ready, env=THRIFT)
 
 

@@ -8,6 +8,8 @@ from gpugate.sandbox import host
 from gpugate.sandbox.process import Command, flags
 from gpugate.sandbox.programs import program
 
+STATUS_SECONDS = 10  # Kubernetes' default.
+
 # The device plugin folder is fixed under /var/lib/kubelet, so each kubelet gets its own view of the file system.
 _ENTER = """
 set -e

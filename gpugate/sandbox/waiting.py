@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import TypeVar, overload
 
 from gpugate.errors import GpugateError
 
@@ -18,6 +18,10 @@ class Unmet(GpugateError):
     """A state never came, or did not last."""
 
 
+@overload
+async def eventually(check: Callable[[], Awaitable[T | None]], what: str, seconds: float = ...) -> T: ...
+@overload
+async def eventually(check: Callable[[], T | None], what: str, seconds: float = ...) -> T: ...
 async def eventually(check: Check[T], what: str, seconds: float = 30) -> T:
     """The first truthy value of `check`. Short waits are polled finely and long ones cheaply."""
     started = time.monotonic()
@@ -29,7 +33,7 @@ async def eventually(check: Check[T], what: str, seconds: float = 30) -> T:
     return value
 
 
-async def holds(check: Check[T], what: str, seconds: float) -> None:
+async def holds(check: Check[object], what: str, seconds: float) -> None:
     """Raises unless `check` stays truthy for the whole time."""
     started = time.monotonic()
     while await _ask(check):
