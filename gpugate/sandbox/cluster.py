@@ -1,7 +1,6 @@
 """The sandbox as its users see it: one object that starts a real cluster and the processes around it."""
 
 import os
-from base64 import b64encode
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -57,8 +56,8 @@ class Sandbox:
     ) -> Path:
         """A new kubeconfig, the admin's unless a token is given."""
         user = {"tokenFile": str(token_file)} if token_file else {"token": token or self._identity.token}
-        authority = b64encode(self.ca.read_bytes()).decode()
-        cluster = {"server": server or self.server, "certificate-authority-data": authority}
+        # By path: the client copies an inline certificate to a temporary file, which a killed process leaves behind.
+        cluster = {"server": server or self.server, "certificate-authority": str(self.ca)}
         config = {
             "apiVersion": "v1",
             "kind": "Config",

@@ -21,6 +21,7 @@ class Identity:
             "server.key", key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
         )
         self.certificate = workspace.write("server.crt", _self_signed(key).public_bytes(Encoding.PEM))
+        self.certificate.chmod(0o644)  # For the kubelets, which may be another user.
         self.token = secrets.token_hex(24)
         self.token_file = workspace.write("tokens.csv", f"{self.token},admin,admin,system:masters\n".encode())
 

@@ -75,12 +75,13 @@ async def test_only_the_api_server_listens_and_only_on_loopback(box):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
-async def test_a_signal_leaves_no_process_and_no_folder(ending):
-    async with guest("env", "--default-signal=INT") as (child, folder):
+async def test_a_signal_leaves_no_process_and_no_folder(ending, tmp_path):
+    async with guest("env", "--default-signal=INT", f"TMPDIR={tmp_path}") as (child, folder):
         assert len(processes_of(folder)) >= 5
         os.killpg(child.pid, ending)  # A terminal signals the whole group.
         await child.wait()
         await eventually(lambda: not processes_of(folder) and not folder.exists(), "everything is gone", 10)
+    assert list(tmp_path.iterdir()) == []
 
 
 async def test_it_works_for_an_ordinary_user_and_is_gone_when_it_returns():
