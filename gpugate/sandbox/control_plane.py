@@ -30,6 +30,8 @@ async def etcd(workspace: Workspace) -> Process:
         initial_cluster=f"default={peers}",
         enable_grpc_gateway="false",
         unsafe_no_fsync="true",
+        # This etcd cannot be asked how far it is. Untold, the API server fails a watch that names no version.
+        experimental_watch_progress_notify_interval="500ms",
         # Even a lone member waits out an election.
         heartbeat_interval=20,
         election_timeout=100,

@@ -21,7 +21,7 @@ FETCH_SECONDS = 1800
 _KUBERNETES = dict.fromkeys(
     ("kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubelet"), "kubernetes-server"
 ) | {"kubectl": "kubernetes-client"}
-_OTHERS = {"etcd": "etcd", "helm": "kubernetes-helm", "promtool": "prometheus", "go": "go-nocgo"}
+_OTHERS = {"etcd": "etcd", "helm": "kubernetes-helm", "go": "go-nocgo"}
 
 
 def kubernetes_version() -> str:
@@ -39,7 +39,11 @@ def cache_folder() -> Path:
 
 
 async def program(name: str) -> Path:
-    """The path of etcd, kube-*, kubelet, kubectl, helm, promtool or go, fetched on first use."""
+    """The path of etcd, kube-*, kubelet, kubectl, helm or go, fetched on first use; or of the host's promtool."""
+    if name == "promtool":  # conda-forge's prometheus package leaves it out.
+        if installed := shutil.which(name):
+            return Path(installed)
+        raise GpugateError("promtool is not on PATH; install Prometheus, which ships it")
     if name in _KUBERNETES:
         package, version = _KUBERNETES[name], kubernetes_version()
         spec, prefix = f"{package} {version}.*", cache_folder() / f"{package}-{version}"

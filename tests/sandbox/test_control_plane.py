@@ -38,6 +38,13 @@ async def test_the_api_server_keeps_its_data_and_its_port_across_a_restart(api_s
     assert (await api_server.api.get("/version"))["gitVersion"].startswith(f"v{kubernetes_version()}")
 
 
+async def test_a_watch_with_no_version_starts_after_writes_to_another_kind(api_server):
+    await api_server.api.create(NODES.path(), builders.node("gpu-1"))
+    await api_server.api.create(PODS.path(namespace="default"), builders.pod("later"))
+    async with api_server.api.watch(NODES.path(), 10) as changes:
+        assert (await anext(changes))["type"] == "ADDED"
+
+
 async def test_a_node_bound_token_is_known_and_has_no_rights_of_its_own(api_server):
     await api_server.api.create(NODES.path(), builders.node("gpu-1"))
     await api_server.api.create(ACCOUNTS.path(namespace="default"), {"metadata": {"name": "daemon"}})

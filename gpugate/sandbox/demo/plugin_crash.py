@@ -36,7 +36,8 @@ async def play(stage: Stage) -> Findings:
     # The kubelet has just written its status. Halfway to the next write is the average case, not the worst.
     await asyncio.sleep(STATUS_SECONDS / 2)
 
-    async with stage.box.api.watch(NODES.path(), PATIENCE, fieldSelector=f"metadata.name={NODE}") as changes:
+    only = f"metadata.name={NODE}"
+    async with stage.box.api.watch(NODES.path(), PATIENCE, fieldSelector=only, resourceVersion="0") as changes:
         await _when(changes, taking=True)
         crashed = time.monotonic()
         closed, _, _ = await asyncio.gather(_when(changes, taking=False), plugin.kill(), arrive())
@@ -59,7 +60,7 @@ async def play(stage: Stage) -> Findings:
 async def _when(changes: AsyncIterator[Json], taking: bool) -> float:
     """The moment at which a watcher, such as the scheduler, sees the node open or closed."""
     async for change in changes:
-        if takes_gpu_pods(change["object"]) == taking:
+        if change["type"] != "ERROR" and takes_gpu_pods(change["object"]) == taking:
             return time.monotonic()
     raise GpugateError(f"the watch on {NODE} ended early")
 
