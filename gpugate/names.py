@@ -5,6 +5,7 @@ from dataclasses import dataclass
 REPORT = "gpugate.io/report"
 WITHHOLD_TAINT = "gpugate.io/withhold-taint"
 QUARANTINE = "gpugate.io/quarantine"
+RELEASED = "gpugate.io/released"
 CONDITION = "GPUReady"
 
 ENABLED = "gpugate.io/enabled"

@@ -9,7 +9,7 @@ from gpugate import names
 from gpugate.capacity.demand import IsGpu
 from gpugate.capacity.quantity import amounts
 from gpugate.capacity.report import Report, overstated, unconfirmed
-from gpugate.objects import Json, annotations, condition, labels, parse_time
+from gpugate.objects import Json, Ref, annotations, condition, labels, parse_time
 
 _MODEL_LABELS = (
     "nvidia.com/gpu.product",
@@ -85,6 +85,10 @@ class NodeFacts:
             installed={name: count for name, count in amounts(status.get("capacity")).items() if is_gpu(name)},
             report=Report.decode(ours[names.REPORT]) if names.REPORT in ours else None,
         )
+
+    @property
+    def ref(self) -> Ref:
+        return Ref("v1", "Node", "", self.name, self.uid)
 
     @property
     def exempt(self) -> bool:

@@ -3,9 +3,11 @@
 import typer
 
 from gpugate.cli.demo import demo
+from gpugate.cli.release import release
 from gpugate.errors import GpugateError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(release)
 app.command()(demo)
 
 

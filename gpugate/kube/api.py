@@ -5,6 +5,7 @@ The library's raw mode has no timeout and does not raise on an error status; bot
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from copy import copy
 from enum import StrEnum
 from functools import partial
 from http import HTTPStatus
@@ -43,6 +44,7 @@ class Api:
         self._configuration, self.namespace = credentials
         self._reload = reload
         self._transport = RESTClientObject(self._configuration)
+        self._fence: Callable[[], None] = lambda: None
         self.dry_run = dry_run
 
     @classmethod
@@ -61,8 +63,23 @@ class Api:
         finally:
             await api._transport.close()
 
+    def fenced(self, fence: Callable[[], None]) -> Self:
+        """The same connection, but each write first calls `fence`, which raises to forbid it."""
+        api = copy(self)
+        api._fence = fence
+        return api
+
     async def get(self, path: str, **params: str) -> Json:
         return await self._call("GET", path, params)
+
+    async def find(self, path: str) -> Json | None:
+        """None if there is no such object."""
+        try:
+            return await self.get(path)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
 
     async def pages(self, path: str, **params: str) -> AsyncIterator[Json]:
         """One consistent list, a page at a time."""
@@ -125,6 +142,8 @@ class Api:
             headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "gpugate"}
             if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
                 headers["Authorization"] = token.strip()
+            if method != "GET":
+                self._fence()
             return await self._transport.pool_manager.request(
                 method,
                 URL(f"{self._configuration.host}{path}", encoded=True).with_query(params),

@@ -34,6 +34,7 @@ class Events:
         self._waiting = 0
 
     async def run(self) -> None:
+        self._waiting = 0
         await self._queue.run()
 
     def post(self, about: Ref, reason: str, message: str, *, warning: bool = False) -> None:

@@ -5,11 +5,20 @@ An event only queues a key and the handler reads current state, so missed and re
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random_exponential
+from tenacity import (
+    AsyncRetrying,
+    RetryCallState,
+    retry,
+    retry_if_exception,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_exponential,
+    wait_random_exponential,
+)
 
 from gpugate.errors import GpugateError
 from gpugate.kube.api import ApiError
@@ -19,6 +28,14 @@ K = TypeVar("K", bound=Hashable)
 
 log = logging.getLogger(__name__)
 _failures = meter.create_counter("gpugate_retries", description="Failed attempts that will be tried again, by loop")
+
+# For a command that reads, changes and writes an object once, and has a user waiting.
+retry_conflicts = retry(
+    retry=retry_if_exception(lambda error: isinstance(error, ApiError) and error.status == 409),
+    wait=wait_random_exponential(multiplier=0.02, max=1),
+    stop=stop_after_attempt(10),
+    reraise=True,
+)
 
 
 def retrying(
@@ -50,7 +67,8 @@ def retrying(
 class RetryQueue(Generic[K]):
     """Runs `handle(key)` for each key added, never twice at once for one key, until it returns without raising.
 
-    The handler may return the seconds after which it wants to run again. Nothing runs outside `run`.
+    The handler may return the seconds after which it wants to run again. Outside `run`, as on a replica that does not
+    lead, keys are dropped: give `run` every key that needs a first look.
     """
 
     def __init__(
@@ -58,20 +76,21 @@ class RetryQueue(Generic[K]):
     ) -> None:
         self._name, self._handle, self._cap = name, handle, cap
         self._workers = asyncio.Semaphore(workers)
-        self._tasks: asyncio.TaskGroup | None = None
+        self._spawn: Callable[[Coroutine[None, None, None]], object] | None = None
         self._dirty: set[K] = set()
         self._active: dict[K, asyncio.Event] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
 
     def add(self, key: K, *, urgent: bool = False) -> None:
         """A key that is backing off keeps its place, unless the reason for adding it is `urgent`."""
+        if self._spawn is None:
+            return
         self._dirty.add(key)
-        if key in self._active:
-            if urgent:
-                self._active[key].set()
-        elif self._tasks:
+        if key not in self._active:
             self._active[key] = asyncio.Event()
-            self._tasks.create_task(self._work(key))
+            self._spawn(self._work(key))
+        elif urgent:
+            self._active[key].set()
 
     def add_after(self, key: K, seconds: float) -> None:
         """Of several delays for one key, the shortest holds."""
@@ -82,16 +101,17 @@ class RetryQueue(Generic[K]):
             timer.cancel()
         self._timers[key] = loop.call_later(seconds, self._ring, key)
 
-    async def run(self) -> None:
+    async def run(self, keys: Iterable[K] = ()) -> None:
         async with asyncio.TaskGroup() as tasks:
-            self._tasks = tasks
+            self._spawn = tasks.create_task
             try:
-                for key in list(self._dirty):
+                for key in keys:
                     self.add(key)
                 await asyncio.Future()
             finally:
-                self._tasks = None
+                self._spawn = None
                 self._active.clear()
+                self._dirty.clear()
 
     def _ring(self, key: K) -> None:
         del self._timers[key]

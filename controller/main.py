@@ -1,0 +1,124 @@
+"""The command line of gpugate-controller, and how its parts are joined."""
+
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from controller import admission
+from controller.certificate import Certificate
+from controller.closures import Closures
+from controller.context import Context, Duty
+from controller.guards import FleetGuards
+from controller.quarantine import Quarantine
+from controller.rejections import Rejections
+from controller.sweeper import Sweeper
+from gpugate import flags, names
+from gpugate.capacity.index import CapacityIndex
+from gpugate.capacity.quarantine import FIRST_DELAY_SECONDS
+from gpugate.diagnosis.cluster import Cluster
+from gpugate.diagnosis.stack import GPU_STACK
+from gpugate.errors import GpugateError
+from gpugate.kube.api import Api
+from gpugate.kube.events import Events
+from gpugate.kube.leader import Leader
+from gpugate.kube.listwatch import ListWatch
+from gpugate.kube.resources import DAEMON_SETS, NODES, PODS, REPLICA_SETS, Resource
+from gpugate.names import TaintKeys
+from gpugate.service import listening, probes, run_service, run_together
+from gpugate.table import Table
+from gpugate.telemetry.capacity import export_capacity
+from gpugate.telemetry.metrics import gauge
+
+NAME = "gpugate-controller"
+
+
+def controller(
+    namespace: Annotated[str | None, typer.Option(help="Where the leader's Lease is. Default: our own.")] = None,
+    gpu_stack: Annotated[
+        str, typer.Option(help="DaemonSets that bring GPUs up: patterns for their names, app labels or images.")
+    ] = GPU_STACK,
+    max_tainted_percent: Annotated[
+        float, typer.Option(min=0, max=100, help="Share of established GPU nodes that may stay tainted; at least one.")
+    ] = 20,
+    quarantine_delay: Annotated[
+        float, typer.Option(min=1, help="Seconds from a first quarantine to its trial. It doubles each time.")
+    ] = FIRST_DELAY_SECONDS,
+    delete_rejected_pods: Annotated[
+        bool, typer.Option("--delete-rejected-pods", help="Delete rejected pods that their ReplicaSet has replaced.")
+    ] = False,
+    deletes_per_second: Annotated[float, typer.Option(min=0.01, help="Rate of that clean-up.")] = 5,
+    tls_cert_file: Annotated[Path | None, typer.Option(help="Serve the webhooks, with this certificate.")] = None,
+    tls_key_file: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
+    webhook_port: Annotated[int, typer.Option(min=1, max=65535, help="Port of the webhooks.")] = 9443,
+    resources: flags.Resources = names.GPU_RESOURCES,
+    startup_taint: flags.StartupTaint = TaintKeys.startup,
+    status_taint: flags.StatusTaint = TaintKeys.status,
+    quarantine_taint: flags.QuarantineTaint = TaintKeys.quarantine,
+    host: flags.Host = "127.0.0.1",
+    port: flags.Port = 8889,
+    kubeconfig: flags.Kubeconfig = None,
+    dry_run: flags.DryRun = False,
+    log_level: flags.LogLevel = flags.Level.INFO,
+) -> None:
+    """Guard the fleet against our own taints, quarantine failing nodes, and explain and clear what is stuck."""
+    if bool(tls_cert_file) != bool(tls_key_file):
+        raise GpugateError("--tls-cert-file and --tls-key-file go together")
+    certificate = Certificate(tls_cert_file, tls_key_file) if tls_cert_file and tls_key_file else None
+    index = CapacityIndex(resources, TaintKeys(startup_taint, status_taint, quarantine_taint), trust_unreported=dry_run)
+
+    async def serve() -> None:
+        async with Api.connect(kubeconfig, dry_run=dry_run) as api, AsyncExitStack() as listeners:
+            context = _context(api, index, namespace or api.namespace)
+            guards, rejections = FleetGuards(context, gpu_stack, max_tainted_percent), Rejections(context)
+            duties: list[Duty] = [context.events, guards, Quarantine(context, rejections, guards, quarantine_delay)]
+            if delete_rejected_pods:
+                duties.append(Sweeper(context, rejections, deletes_per_second))
+
+            def watch(resource: Resource, *more: Table[Any], fields: str = "") -> ListWatch:
+                tables = context.cluster.tables(resource.api_version, resource.kind)
+                return ListWatch(api, resource, *tables, *more, fields=fields)
+
+            context.watches += [
+                watch(NODES),
+                watch(PODS, guards.daemon_pods, rejections.pods, fields="status.phase!=Succeeded"),
+                watch(DAEMON_SETS, guards.daemon_sets),
+                watch(REPLICA_SETS),
+            ]
+            jobs = [*(each.run() for each in context.watches), _lead(context, duties)]
+            await listeners.enter_async_context(listening(host, port, probes(context.problem)))
+            if certificate:
+                routes = [admission.review_route("/validate", admission.Guard(context).review)]
+                await listeners.enter_async_context(
+                    listening(host, webhook_port, routes, max_body=admission.MOST_BYTES, tls=certificate.context)
+                )
+                jobs.append(certificate.follow())
+            await run_together(*jobs)
+
+    run_service(NAME, log_level, serve)
+
+
+def _context(api: Api, index: CapacityIndex, namespace: str) -> Context:
+    def fence() -> None:
+        leader.fence()
+        if problem := context.problem():
+            raise GpugateError(problem)
+
+    # A dry run must not take the Lease from a controller that acts.
+    leader = Leader(api, namespace, f"{NAME}-dry-run" if api.dry_run else NAME)
+    fenced = api.fenced(fence)
+    context = Context(fenced, Cluster(index, every_pod=False), Closures(index), Events(fenced, NAME), leader)
+    gauge("gpugate_controller_leader", "1 on the replica that acts")(lambda: [(int(leader.leading), {})])
+    export_capacity(index)
+    return context
+
+
+async def _lead(context: Context, duties: list[Duty]) -> None:
+    for watch in context.watches:
+        await watch.synced.wait()
+    await context.leader.run(lambda: run_together(*(duty.run() for duty in duties)))
+
+
+def main() -> None:
+    flags.run_command(NAME, controller)

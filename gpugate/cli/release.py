@@ -1,0 +1,48 @@
+"""`gpugate release`: ends a node's quarantine."""
+
+import asyncio
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpugate import flags, names
+from gpugate.capacity.quarantine import release_notes
+from gpugate.cli.options import Context
+from gpugate.errors import GpugateError
+from gpugate.names import TaintKeys
+from gpugate.objects import annotations
+
+
+def release(
+    node: Annotated[str, typer.Argument(metavar="NODE", help="The node that has been repaired.")],
+    dry_run: flags.DryRun = False,
+    kubeconfig: flags.Kubeconfig = None,
+    context: Context = None,
+    quarantine_taint: flags.QuarantineTaint = TaintKeys.quarantine,
+) -> None:
+    """End a node's quarantine."""
+    name = flags.object_name(node.removeprefix("node/"))
+    released = asyncio.run(_release(name, quarantine_taint, kubeconfig, context, dry_run))
+    typer.echo(f"node/{name} " + ("released" if released else "is not quarantined") + " (dry run)" * dry_run)
+
+
+async def _release(name: str, key: str, kubeconfig: Path | None, context: str | None, dry_run: bool) -> bool:
+    from gpugate.kube.api import Api
+    from gpugate.kube.nodes import mark_node
+    from gpugate.kube.resources import NODES
+    from gpugate.kube.retry import retry_conflicts
+
+    @retry_conflicts
+    async def attempt() -> bool:
+        if not (node := await api.find(NODES.path(name))):
+            raise GpugateError(f"there is no node named {name}")
+        tainted = any(taint["key"] == key for taint in node["spec"].get("taints") or ())
+        if not tainted and names.QUARANTINE not in annotations(node):
+            return False
+        await mark_node(api, node, release_notes(node["status"]["nodeInfo"]["bootID"], time.time()), [key])
+        return True
+
+    async with Api.connect(kubeconfig, context=context, dry_run=dry_run) as api:
+        return await attempt()
