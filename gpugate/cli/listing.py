@@ -24,7 +24,7 @@ async def list_once(source: Source, extra: Sequence[Resource], owners: bool) -> 
 class Listing:
     """For one snapshot. Afterwards, `scopes` has the namespaces in which each kind could be read; "" is all of them."""
 
-    def __init__(self, api: Api, source: Source) -> None:
+    def __init__(self, api: Api, source: Source, *, quiet: bool = False) -> None:
         self.scopes: dict[Resource, list[str]] = {}
         self._api = api
         self._home = source.namespace or api.namespace
@@ -38,7 +38,7 @@ class Listing:
             MofNCompleteColumn(),
             console=errors,
             transient=True,
-            disable=not errors.is_terminal,
+            disable=quiet or not errors.is_terminal,
         )
 
     async def read(self, extra: Sequence[Resource] = (), *, owners: bool = True) -> Snapshot:

@@ -2,11 +2,19 @@
 
 import typer
 
+from gpugate.cli.check import check
 from gpugate.cli.demo import demo
+from gpugate.cli.plan import plan
 from gpugate.cli.release import release
+from gpugate.cli.status import status
+from gpugate.cli.why import why
 from gpugate.errors import GpugateError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(status)
+app.command()(why)
+app.command()(plan)
+app.command()(check)
 app.command()(release)
 app.command()(demo)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpugate.capacity.demand import pod_demand
+from gpugate.capacity.demand import is_finished, pod_demand
 from gpugate.capacity.index import CapacityIndex
 from gpugate.diagnosis.constraints import Aversion
 from gpugate.diagnosis.pods import PodFacts
@@ -25,6 +25,15 @@ class Record(NamedTuple):
     body: Json | None  # Dropped for the many built-in workloads that have nothing to do with GPUs.
 
 
+class Ended(NamedTuple):
+    """A pod that ran and is over. It is kept only so that `why` can say so."""
+
+    namespace: str
+    name: str
+    node: str
+    phase: str
+
+
 class Cluster:
     """Feed the tables that `tables` returns. Each of `listeners` is called with a pod's old and new facts.
 
@@ -34,6 +43,7 @@ class Cluster:
     def __init__(self, index: CapacityIndex, *, every_pod: bool = True) -> None:
         self.index = index
         self.pods: Table[PodFacts] = Table(self._pod, self._pod_changed)
+        self.ended: Table[Ended] = Table(self._ended)
         self.waiting: dict[str, PodFacts] = {}
         self.holders: dict[str, dict[str, PodFacts]] = {}  # By node, the pods that hold GPUs there.
         self.aversions: Counter[Aversion] = Counter()
@@ -48,7 +58,7 @@ class Cluster:
         if (api_version, kind) == ("v1", "Node"):
             return (self.index.nodes,)
         if (api_version, kind) == ("v1", "Pod"):
-            return self.index.pods, self.pods
+            return (self.index.pods, self.pods, self.ended) if self._every_pod else (self.index.pods, self.pods)
         key = (api_group(api_version), kind)
         if key not in self._records:
             self._records[key] = Table(partial(self._record, api_version, kind))
@@ -94,6 +104,12 @@ class Cluster:
             return facts
         return facts if facts.gpus or facts.aversions or facts.nominated or _LWS_NAME in facts.labels else None
 
+    def _ended(self, pod: Json) -> Ended | None:
+        meta = pod["metadata"]
+        if not is_finished(pod) or meta["uid"] in self.pods.rows:
+            return None
+        return Ended(meta["namespace"], meta["name"], pod["spec"].get("nodeName", ""), pod["status"]["phase"])
+
     def _pod_changed(self, old: PodFacts | None, new: PodFacts | None) -> None:
         if old:
             self.waiting.pop(old.uid, None)
@@ -126,3 +142,8 @@ class Cluster:
 
 def api_group(api_version: str) -> str:
     return api_version.rpartition("/")[0]
+
+
+def ref_key(ref: Ref) -> tuple[str, ...]:
+    """Names an object without its UID or version, which a manifest or a partial dump may not share with the cluster."""
+    return api_group(ref.api_version), ref.kind, ref.namespace, ref.name

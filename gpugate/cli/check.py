@@ -1,0 +1,17 @@
+"""`gpugate check`: the command line. The work is imported only when it runs."""
+
+import typer
+
+from gpugate.cli.options import EXIT_FINDING, Output, Source, reads_cluster
+
+
+@reads_cluster
+def check(source: Source, output: Output = None) -> None:
+    """Look for mistakes in the set-up of GPU nodes and workloads.
+
+    Changes nothing. Exits with 3 when it finds one.
+    """
+    from gpugate.cli.views.check import show_check
+
+    if show_check(source, output):
+        raise typer.Exit(EXIT_FINDING)
