@@ -10,10 +10,12 @@ from controller import admission
 from controller.certificate import Certificate
 from controller.closures import Closures
 from controller.context import Context, Duty
+from controller.explanations import Explanations
 from controller.guards import FleetGuards
 from controller.quarantine import Quarantine
 from controller.rejections import Rejections
 from controller.sweeper import Sweeper
+from controller.usage import export_usage
 from gpugate import flags, names
 from gpugate.capacity.index import CapacityIndex
 from gpugate.capacity.quarantine import FIRST_DELAY_SECONDS
@@ -24,7 +26,17 @@ from gpugate.kube.api import Api
 from gpugate.kube.events import Events
 from gpugate.kube.leader import Leader
 from gpugate.kube.listwatch import ListWatch
-from gpugate.kube.resources import DAEMON_SETS, NODES, PODS, REPLICA_SETS, Resource
+from gpugate.kube.resources import (
+    DAEMON_SETS,
+    DEPLOYMENTS,
+    DISRUPTION_BUDGETS,
+    JOBS,
+    NODES,
+    PODS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+    Resource,
+)
 from gpugate.names import TaintKeys
 from gpugate.service import listening, probes, run_service, run_together
 from gpugate.table import Table
@@ -73,6 +85,7 @@ def controller(
             context = _context(api, index, namespace or api.namespace)
             guards, rejections = FleetGuards(context, gpu_stack, max_tainted_percent), Rejections(context)
             duties: list[Duty] = [context.events, guards, Quarantine(context, rejections, guards, quarantine_delay)]
+            duties.append(Explanations(context, NAME))
             if delete_rejected_pods:
                 duties.append(Sweeper(context, rejections, deletes_per_second))
 
@@ -84,7 +97,7 @@ def controller(
                 watch(NODES),
                 watch(PODS, guards.daemon_pods, rejections.pods, fields="status.phase!=Succeeded"),
                 watch(DAEMON_SETS, guards.daemon_sets),
-                watch(REPLICA_SETS),
+                *map(watch, (REPLICA_SETS, DEPLOYMENTS, STATEFUL_SETS, JOBS, DISRUPTION_BUDGETS)),
             ]
             jobs = [*(each.run() for each in context.watches), _lead(context, duties)]
             await listeners.enter_async_context(listening(host, port, probes(context.problem)))
@@ -111,6 +124,7 @@ def _context(api: Api, index: CapacityIndex, namespace: str) -> Context:
     context = Context(fenced, Cluster(index, every_pod=False), Closures(index), Events(fenced, NAME), leader)
     gauge("gpugate_controller_leader", "1 on the replica that acts")(lambda: [(int(leader.leading), {})])
     export_capacity(index)
+    export_usage(context)
     return context
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from enum import Enum, auto
 
 from gpugate.capacity.demand import Demand
@@ -31,7 +32,9 @@ class Trial:
 
     def __init__(self, cluster: Cluster, without: Iterable[PodFacts] = ()) -> None:
         self.cluster = cluster
-        self.nodes = sorted(cluster.index.known_nodes(), key=lambda pair: pair[0].name)
+        known = sorted(cluster.index.known_nodes(), key=lambda pair: pair[0].name)
+        self.nodes = [(facts, _as_schedulers_see_it(facts, state)) for facts, state in known]
+        self.states = {state.name: state for _, state in self.nodes}
         self._added: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._nominees: dict[str, list[PodFacts]] = {}
         self._barriers: dict[tuple[Constraints, bool], dict[str, Obstacle | None]] = {}
@@ -53,7 +56,7 @@ class Trial:
     def obstacle(self, ask: Ask, node: str) -> Obstacle | None:
         """None when it fits, as far as gpugate's model goes: see `doubts`."""
         barrier = self.barriers(ask).get(node, Obstacle.SELECTOR)
-        return barrier or (Obstacle.ROOM if self.lacking(ask, self.cluster.index.states[node]) else None)
+        return barrier or (Obstacle.ROOM if self.lacking(ask, self.states[node]) else None)
 
     def barriers(self, ask: Ask) -> Mapping[str, Obstacle | None]:
         """For each node, what keeps the pod off however much room there is."""
@@ -125,3 +128,8 @@ class Trial:
         if closed is Refusal.QUARANTINED or self.cluster.index.taints.quarantine in ours:
             return Obstacle.QUARANTINE
         return Obstacle.GATE if closed or ours else None
+
+
+def _as_schedulers_see_it(facts: NodeFacts, state: NodeState) -> NodeState:
+    """The controller's index distrusts a node with no report, but its explanations must be the CLI's."""
+    return replace(state, confirmed=facts.advertised, closed=None) if state.closed is Refusal.NO_REPORT else state

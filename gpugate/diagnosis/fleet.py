@@ -113,7 +113,7 @@ def _rows(cluster: Cluster, facts: NodeFacts, state: NodeState) -> Iterator[Node
             stranded_by=stranded_by if free else "",
             gate=gate,
             reason=hardware.closure(facts, state) if gate is Gate.CLOSED else "",
-            since=0 if gate is Gate.QUARANTINED else hardware.since(facts),
+            since=hardware.since(facts),
             reported=names.REPORT in facts.annotations,
             left=left,
             at_risk=tuple(sorted(f"{pod.namespace}/{pod.name}" for pod in holders)),

@@ -5,6 +5,7 @@ from enum import StrEnum
 from gpugate import names
 from gpugate.capacity.index import NodeState
 from gpugate.capacity.node import NodeFacts, Refusal
+from gpugate.capacity.quarantine import Spell
 from gpugate.capacity.report import Reason
 from gpugate.names import TaintKeys
 
@@ -89,8 +90,9 @@ def closure(facts: NodeFacts, state: NodeState) -> str:
 
 
 def since(facts: NodeFacts) -> int:
-    """When the gate last changed, or 0."""
-    when = facts.current_report.since if facts.current_report else 0
+    """When the node was quarantined, or else when its gate last changed; 0 when unknown."""
+    record = Spell.decode(facts.annotations.get(names.QUARANTINE)) or facts.current_report
+    when = record.since if record else 0
     return when if 0 < when < 2**33 else 0
 
 

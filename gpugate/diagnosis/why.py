@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpugate.capacity.node import REFUSAL_PREFIX
+from gpugate.capacity.node import Refusal
 from gpugate.diagnosis import hardware
 from gpugate.diagnosis.cluster import Cluster
 from gpugate.diagnosis.fit import Trial
@@ -26,7 +26,7 @@ _MODELLED_REASONS = (
     "node(s) were unschedulable",
     "node(s) didn't match Pod's node affinity",
     "node(s) didn't satisfy plugin(s) [NodeAffinity]",
-    REFUSAL_PREFIX,
+    *(refusal for refusal in Refusal if refusal is not Refusal.SILENT),
 )
 
 
@@ -37,6 +37,7 @@ class Explainer:
         self.cluster, self.now = cluster, now
         self._trial = Trial(cluster)
         self._sites = sites_of(self._trial)
+        self._reporting = {site.name for site in self._sites if site.facts.report or site.facts.exempt}
         self._judged: dict[Ask, Explanation] = {}
 
     def explain(self, pod: PodFacts) -> Explanation:
@@ -64,6 +65,10 @@ class Explainer:
         """Having room is not enough when something outside the model may be in the way."""
         if doubts := self._trial.doubts(pod.ask, pod.namespace, pod.labels):
             return doubted(fits, doubts)
+        if pod.complaint and Refusal.NO_REPORT in pod.complaint.message and self._reporting.isdisjoint(fits.nodes):
+            summary = f"There is room on {some(fits.nodes)}, but the extender refuses a node that has no GPU report."
+            step = "See why gpugate-readiness is not running there, or label the node gpugate.io/exempt=true."
+            return Explanation(Verdict.WAITING_FOR_PLUGIN, summary, step, fits.nodes)
         if pod.complaint and not _is_modelled(pod.complaint):
             return doubted(fits, ("what the scheduler objects to",))
         if pod.complaint is None and pod.created and self.now - pod.created > SCHEDULER_PATIENCE:
@@ -73,13 +78,13 @@ class Explainer:
         return replace(fits, next_step="Nothing: the scheduler's next try should place it.")
 
     def _scheduled(self, pod: PodFacts) -> Explanation:
-        state, details = self.cluster.index.states[pod.node], []
-        if state.facts and any(state.used[name] > state.confirmed.get(name, 0) for name, _ in pod.ask.demand.gpus):
+        state, details = self._trial.states.get(pod.node), []
+        if state and any(state.used[name] > state.confirmed.get(name, 0) for name, _ in pod.ask.demand.gpus):
             details.append(f"{pod.node} has fewer healthy GPUs than its pods hold; this pod may have lost one.")
         if slices := self._time_slices(pod):
             details.append(slices)
         progress = "terminating" if pod.deleting else "ready" if pod.ready else "not ready"
-        step = "" if pod.ready else f"It is past scheduling: kubectl describe pod -n {pod.namespace} POD"
+        step = "" if pod.ready else "It is past scheduling; `kubectl describe` shows what it is doing."
         return Explanation(Verdict.SCHEDULED, f"It is on {pod.node}, {progress}.", step, (pod.node,), {}, (*details,))
 
     def _rejected(self, pod: PodFacts, said: Complaint) -> Explanation:
@@ -96,7 +101,7 @@ class Explainer:
 
     def _time_slices(self, pod: PodFacts) -> str:
         """A warning for a pod that asks for several, or nothing."""
-        state = self.cluster.index.states.get(pod.node)
+        state = self._trial.states.get(pod.node)
         for name, count in pod.ask.demand.gpus:
             if count > 1 and state and state.facts and hardware.unit(state.facts, name) is hardware.Unit.TIME_SLICE:
                 slots = state.facts.installed.get(name, 0)
