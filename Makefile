@@ -16,7 +16,7 @@ demo: $(READY)
 
 # The cluster tests mostly wait for the kubelet, so more workers than cores pay off.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 4 $(ARGS)
+	$(BIN)/pytest --numprocesses 6 --dist loadgroup $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

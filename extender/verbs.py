@@ -73,6 +73,8 @@ class Verbs:
         self._refused["preemption"] += len(offered) - len(kept)
         if self._dry_run:
             kept = offered
-        elif offered and not kept:
-            self._waker.refused(call.pod, gpus, offered)
+        if offered and not kept:
+            self._waker.refused(call.pod, gpus, offered, preempting=True)
+        else:
+            self._waker.passed(call.pod)
         return orjson.dumps({"NodeNameToMetaVictims": kept})

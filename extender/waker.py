@@ -41,6 +41,8 @@ class _Waiter:
     path: str
     gpus: Amounts
     due: bool = False
+    preempting: bool = False
+    hope: str = ""  # The node that has improved.
     resamples: int = 0
 
 
@@ -65,7 +67,9 @@ class Waker:
                 self._waiters[uid] = _Waiter(path, ())
                 self._schedule(uid, _PAUSE_SECONDS)
 
-    def refused(self, pod: Json, gpus: Amounts, nodes: Iterable[str], *, sampled_badly: bool = False) -> None:
+    def refused(
+        self, pod: Json, gpus: Amounts, nodes: Iterable[str], *, sampled_badly: bool = False, preempting: bool = False
+    ) -> None:
         """With `sampled_badly`, nodes outside the scheduler's sample would pass, and its next try takes another."""
         meta = pod.get("metadata") or {}
         if not (uid := meta.get("uid")) or not meta.get("name"):
@@ -73,7 +77,7 @@ class Waker:
         if uid not in self._waiters and len(self._waiters) >= MOST_WAITING:
             self._forget(next(iter(self._waiters)))
         waiter = self._waiters.setdefault(uid, _Waiter(PODS.path_of(pod, "status"), gpus))
-        waiter.gpus, waiter.due = gpus, False
+        waiter.gpus, waiter.due, waiter.preempting = gpus, False, preempting
         group = self._groups.setdefault(gpus, _Group())
         group.pods.add(uid)
         for node in nodes:
@@ -90,6 +94,7 @@ class Waker:
             if (before := group.shortfalls.get(state.name)) is not None and _shortfall(state, gpus) < before:
                 del group.shortfalls[state.name]
                 for uid in group.pods:
+                    self._waiters[uid].hope = state.name
                     self._schedule(uid, _PAUSE_SECONDS)
 
     def _pending_changed(self, old: "_Pending | None", new: "_Pending | None") -> None:
@@ -114,12 +119,19 @@ class Waker:
             return
         waiter.resamples = min(waiter.resamples + 1, 9)
         # Through the status subresource, which takes annotations but gives no right to change what a pod runs.
-        body = {"metadata": {"uid": uid, "annotations": {names.WAKE: format_micro_time(time.time())}}}
+        body: Json = {"metadata": {"uid": uid, "annotations": {names.WAKE: format_micro_time(time.time())}}}
         try:
+            if waiter.preempting and waiter.hope:
+                # It never reached our filter, so the scheduler ignores its annotations. A nomination that is
+                # withdrawn is the one change to a pod that counts as room having been made.
+                nominate = {"metadata": {"uid": uid}, "status": {"nominatedNodeName": waiter.hope}}
+                nominated = await self._api.patch(waiter.path, nominate)
+                body["metadata"]["resourceVersion"] = nominated["metadata"]["resourceVersion"]
+                body["status"] = {"nominatedNodeName": None}
             await self._api.patch(waiter.path, body)
             _wakes.add(1)
         except ApiError as error:
-            if error.status not in (404, 409, 422):  # These say that the pod is gone, or is another one now.
+            if error.status not in (404, 422):  # These say that the pod is gone, or is another one now.
                 raise
             self._forget(uid)
 

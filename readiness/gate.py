@@ -59,7 +59,7 @@ def decide(
     was_open = _says_open(last) if last else not tainted
     confirmed_boot = _confirmed_boot(policy, node, previous)
     # A node that is already serving when the daemon first sees it is not starting, whatever was stored.
-    serving = was_open and (last is not None or any(node.advertised.values()))
+    serving = was_open and any(node.advertised.values()) and not unconfirmed(evidence.healthy)
     starting = confirmed_boot != node.boot_id and not serving
 
     confirmed: Mapping[str, int] = evidence.healthy

@@ -1,0 +1,164 @@
+"""The controller's pure rules: where a taint is withheld, and who is to blame for a rejection."""
+
+import pytest
+
+from controller.blame import Blame, Rejection
+from controller.withholding import plan_withholding
+from gpugate import names
+from gpugate.capacity.demand import gpu_resources
+from gpugate.capacity.node import NodeFacts
+from gpugate.capacity.quarantine import Spell
+from gpugate.capacity.report import Report
+from gpugate.diagnosis.stack import GPU_STACK, DaemonSet
+from gpugate.names import TaintKeys
+from gpugate.objects import format_time
+from gpugate.sandbox import builders
+from tests.scenario import QUARANTINE, STARTUP, STATUS, daemon_set, taint, with_uid
+
+NOW = 1_000_000
+
+
+def node(name, *keys, report=None, age=9999, withheld=None, notes=None, **options):
+    notes = (notes or {}) | ({names.REPORT: report.encode()} if report else {})
+    notes |= {names.WITHHOLD_TAINT: withheld} if withheld else {}
+    made = with_uid(builders.node(name, taints=[*map(taint, keys)], annotations=notes, **options))
+    made["metadata"]["creationTimestamp"] = format_time(NOW - age)
+    return NodeFacts.of(made, gpu_resources())
+
+
+def broken(name, seconds=60, withheld=None, **options):
+    report = Report("boot-1", {}, "PluginLost", NOW - seconds, 0, "boot-1")
+    return node(name, *([] if withheld else [STATUS]), report=report, withheld=withheld, **options)
+
+
+def starting(name, *keys, age=60, **options):
+    return node(name, *keys, report=Report("boot-1", {}, "WaitingForPlugin", NOW - age), age=age, gpus=0, **options)
+
+
+def healthy(count):
+    return [node(f"ok{number}") for number in range(count)]
+
+
+def withheld(nodes, *stack, has_pod=False):
+    stack = [DaemonSet.of(with_uid(each)) for each in stack]
+    return plan_withholding(nodes, stack, lambda *_: has_pod, TaintKeys(), 20, NOW).reasons()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "over"),
+    [
+        ([*healthy(8), *(broken(f"b{i:02}", 99 - i) for i in range(12))], [f"b{i:02}" for i in range(4, 12)]),
+        ([broken("a"), *healthy(1)], []),
+        ([broken("a", 70), broken("b"), *healthy(1)], ["b"]),
+        ([broken("a"), broken("blip", 5), *healthy(1)], []),
+        ([broken("a", 70, withheld="FleetCap"), broken("b"), *healthy(1)], ["a"]),
+        ([broken("a", withheld="FleetCap"), *healthy(2)], []),
+        ([broken("a", 999), node("q", QUARANTINE), *healthy(1)], ["a"]),
+        ([broken("a"), *(starting(f"new{i}", STARTUP, age=5000) for i in range(9))], []),
+        ([broken("a", 70), broken("b"), *(starting(f"new{i}", STARTUP) for i in range(20))], ["b"]),
+        ([node(name, STARTUP, report=Report("boot-1", {}, "WaitingForPlugin", NOW - 60)) for name in "ab"], ["b"]),
+    ],
+    ids=[
+        "a bad release breaks 12 of 20",
+        "one may always be tainted",
+        "the earliest keeps its taint",
+        "a moment's closure does not count",
+        "taints do not change places",
+        "room comes back",
+        "a quarantine comes first",
+        "new nodes are never untainted by time",
+        "new nodes make no room",
+        "installed wrongly on an old fleet",
+    ],
+)
+def test_the_fleet_cap(nodes, over):
+    assert withheld(nodes) == dict.fromkeys(over, "FleetCap")
+
+
+PLUGIN = daemon_set("nvidia-device-plugin")
+
+
+@pytest.mark.parametrize(
+    ("facts", "stack", "has_pod", "locked_out"),
+    [
+        (starting("n", STARTUP), PLUGIN, False, True),
+        (node("n", STARTUP, healthy=None, gpus=0), PLUGIN, False, True),
+        (starting("n", STARTUP), daemon_set("plugin", [STATUS]), False, True),
+        (broken("n"), daemon_set("plugin", [STARTUP]), False, True),
+        (broken("n", notes={names.QUARANTINE: "{}"}), daemon_set("plugin", [STARTUP, STATUS]), False, True),
+        (starting("n", withheld="LockOut"), PLUGIN, True, True),
+        (starting("n", STARTUP, "node.kubernetes.io/unschedulable"), PLUGIN, False, True),
+        (starting("n", withheld="LockOut"), daemon_set("plugin", [STARTUP]), False, False),
+        (broken("n"), PLUGIN, True, False),
+        (starting("n", STARTUP, "example.com/theirs"), PLUGIN, False, False),
+        (starting("n", STARTUP), daemon_set("plugin", nodeSelector={"nfd": "done"}), False, False),
+        (node("n", withheld="LockOut"), PLUGIN, False, False),
+        (node("n", QUARANTINE), PLUGIN, False, False),
+    ],
+)
+def test_lock_out(facts, stack, has_pod, locked_out):
+    assert withheld([facts], stack, has_pod=has_pod) == ({"n": "LockOut"} if locked_out else {})
+
+
+@pytest.mark.parametrize(
+    ("made", "belongs"),
+    [
+        (daemon_set("gpu-operator-node-feature-discovery-worker"), True),
+        (daemon_set("nvidia-driver-daemonset"), True),
+        (daemon_set("nvidia-container-toolkit-daemonset"), True),
+        (daemon_set("nvidia-operator-validator"), True),
+        (daemon_set("nvidia-mig-manager"), True),
+        (daemon_set("nvidia-gpu-device-plugin-large-cos"), True),
+        (daemon_set("renamed", image="example.com:5000/nvidia/k8s-device-plugin:v0.17.0"), True),
+        (daemon_set("fluent-bit"), False),
+        (daemon_set("nvidia-dcgm-exporter"), False),
+    ],
+)
+def test_what_counts_as_the_gpu_stack(made, belongs):
+    assert DaemonSet.of(with_uid(made)).matches(GPU_STACK) is belongs
+
+
+BROKEN = "Allocate failed due to device plugin GetPreferredAllocation rpc failed with err: GPU is lost"
+
+
+def rejected(node, owner="rs", ago=1, message=BROKEN, reason="UnexpectedAdmissionError"):
+    pod = with_uid(builders.pod("p", node=node))
+    ref = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": owner, "controller": True}
+    pod["metadata"]["ownerReferences"] = [ref] if owner else []
+    pod["status"] = {"phase": "Failed", "reason": reason, "message": message, "startTime": format_time(NOW - ago)}
+    return Rejection.of(pod, gpu_resources())
+
+
+@pytest.mark.parametrize(
+    ("rejections", "running", "convicted"),
+    [
+        ([rejected("a")] * 3, [], True),
+        ([rejected("a", owner) for owner in ("x", "y", None)], [], True),
+        ([rejected("a")] * 2, [], False),
+        ([rejected("a")] * 2 + [rejected("a", ago=121)], [], False),
+        ([rejected("a", ago=60)] * 3, [], False),  # Before the gate opened.
+        ([rejected("a", message="Allocate failed due to no healthy devices present")] * 9, [], False),
+        (
+            [rejected("a", message="request for 'nvidia.com/gpu: 2' too large: maximum request size is 1")] * 9,
+            [],
+            False,
+        ),
+        ([rejected("a", reason="OutOfnvidia.com/gpu")] * 9, [], False),
+        ([rejected(name) for name in "abc" * 50], [], False),
+        ([rejected(name, None) for name in "abc" * 50], [], False),
+        ([rejected(name) for name in "abc" * 3], ["rs"], True),
+        ([rejected(name) for name in "ab" * 3], [], False),
+        ([rejected(name) for name in "ab" * 12], [], True),
+    ],
+)
+def test_blame(rejections, running, convicted):
+    blame = Blame([each for each in rejections if each.allocation_failed], running.__contains__, 5, NOW)
+    opened = NOW - (30 if rejections[0].time == NOW - 60 else 999)
+    assert bool(blame.against("a", opened)) is convicted
+
+
+def test_a_stored_quarantine_is_read_whole_and_its_delay_doubles_up_to_a_limit():
+    spell = Spell.decode('{"boot":"b","since":100,"strikes":2,"culprit":"rs","future":1}')
+    assert spell == Spell("b", 100, 2, "rs") == Spell.decode(spell.encode())
+    assert [Spell("b", 0, strikes).trial_at(300) for strikes in (1, 2, 3, 9999)] == [300, 600, 1200, 14400]
+    assert Spell.decode("[") == Spell.decode("[]") == Spell()
