@@ -67,7 +67,8 @@ class Explanations:
     async def _recall(self) -> dict[str, str]:
         """The last verdict that any replica posted on each pod."""
         ours = f"involvedObject.kind=Pod,reportingComponent={self._component}"
-        verdicts, said = set(Verdict), {}
+        verdicts = set(Verdict)
+        said: dict[str, str] = {}
         # The list is in order of name, and a name ends in the time at which the event was posted.
         async for page in self._context.api.pages(EVENTS.path(), fieldSelector=ours):
             said |= {

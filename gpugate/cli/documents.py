@@ -4,10 +4,11 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import ijson  # type: ignore[import-untyped]
 import yaml
 
 from gpugate.errors import GpugateError
@@ -17,11 +18,19 @@ MOST_JSON_MIB = 1024
 MOST_YAML_MIB = 64
 DEEPEST = 100
 MOST_ALIASED_VALUES = 1_000_000
-_SPACE = re.compile(r"\s*")
+STREAMED_FROM_MIB = 16
+_SPACE = re.compile(r"(?:\s|---)*")
+_KUBECTL_LIST = re.compile(rb'\{\s*"apiVersion":\s*"v1",\s*(?:"kind":\s*"List",\s*)?"items"')
 
 
 class _Loader(yaml.CSafeLoader):
     """To Kubernetes a timestamp, or a lone `=`, is a string."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        # PyYAML lets the later of two equal keys win, which would drop a whole manifest in silence.
+        if isinstance(node, yaml.MappingNode) and sum(key.value == "kind" for key, _ in node.value) > 1:
+            raise ValueError("one document has two `kind` keys; put --- between manifests")
+        return super().construct_document(node)  # type: ignore[no-untyped-call]
 
 
 for _tag in ("timestamp", "value"):
@@ -40,8 +49,21 @@ def read_objects(path: Path) -> Iterator[Json]:
         yield from _objects(_documents(data), {})
     except OSError as error:
         raise GpugateError(f"cannot read {file_name(path)}: {error.strerror}") from error
-    except (ValueError, yaml.YAMLError, RecursionError) as error:
+    except RecursionError as error:
+        raise GpugateError(f"cannot read {file_name(path)}: its nesting is too deep") from error
+    except (ValueError, yaml.YAMLError) as error:
         raise GpugateError(f"cannot read {file_name(path)}: {' '.join(str(error).split())}") from error
+
+
+def read_dump(path: Path) -> Iterator[Json]:
+    """As `read_objects`, but kubectl's JSON for a large cluster is never in memory whole. An object may come twice."""
+    with suppress(OSError, ValueError, ijson.JSONError):  # The general reader then takes the file, or says why not.
+        if path.stat().st_size >= STREAMED_FROM_MIB << 20:
+            with path.open("rb") as file:
+                if _KUBECTL_LIST.match(file.peek()):
+                    yield from _objects(ijson.items(file, "items.item", use_float=True), {})
+                    return
+    yield from read_objects(path)
 
 
 @contextmanager
@@ -84,7 +106,7 @@ def _check_yaml_limits(content: str) -> None:
             opened.append((event.anchor, values + aliased))
             sizes[event.anchor] = MOST_ALIASED_VALUES + 1  # An alias to it from inside would be endless.
             if len(opened) > DEEPEST:
-                raise ValueError(f"it is nested more than {DEEPEST} deep")
+                raise ValueError(f"its nesting is more than {DEEPEST} deep")
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = opened.pop()
             sizes[anchor] = values + aliased - before

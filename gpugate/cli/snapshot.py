@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpugate.capacity.index import CapacityIndex
-from gpugate.cli.documents import blaming, file_name, read_objects
+from gpugate.cli.documents import blaming, file_name, read_dump
 from gpugate.cli.options import Source
 from gpugate.diagnosis.cluster import Cluster
 from gpugate.errors import GpugateError
@@ -49,7 +49,7 @@ def _from_dumps(source: Source, paths: list[Path]) -> Snapshot:
     cluster = snapshot.cluster
     for path in paths:
         empty = True
-        for obj in read_objects(path):
+        for obj in read_dump(path):
             empty = False
             with blaming(path, obj):
                 _fill_in(obj)

@@ -19,8 +19,8 @@ _NEW_LABELS = ("app.kubernetes.io/instance", "workload")
 def selector_overlaps(cluster: Cluster) -> Iterator[Finding]:
     pods = _PodsByLabel(cluster)
     for record in (*cluster.records("apps", "Deployment"), *cluster.records("apps", "StatefulSet")):
-        spec = record.body["spec"] if record.body else {}
-        if spec.get("selector") and pod_demand(spec["template"], cluster.index.is_gpu).gpus:
+        spec = record.body.get("spec", {}) if record.body else {}
+        if spec.keys() >= {"selector", "template"} and pod_demand(spec["template"], cluster.index.is_gpu).gpus:
             seen = pods.matching(record.ref.namespace, label_selector(spec["selector"]))
             own = {ref_key(ref) for ref in cluster.owners(record.ref)}  # A LeaderWorkerSet's parts select each other.
             others = [pod for pod in seen if own.isdisjoint(map(ref_key, cluster.lineage(pod)))]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gpugate import names
-from gpugate.capacity.quantity import amounts
+from gpugate.capacity.quantity import amounts, milli
 from gpugate.diagnosis.cluster import api_group
 from gpugate.errors import GpugateError
 from gpugate.objects import Json, annotations
@@ -36,6 +36,10 @@ def _checked(pods: PodSet) -> PodSet:
     spec = pods.template["spec"]
     if not spec["containers"] or not isinstance(spec["containers"], list):
         raise GpugateError("its containers must be a list of at least one")
+    for container in spec["containers"]:
+        for resource, quantity in container.get("resources", {}).get("limits", {}).items():
+            if "/" in resource and milli(quantity) % 1000:
+                raise GpugateError(f"{resource} is {quantity}, and must be a whole number")
     for key, value in spec.get("nodeSelector", {}).items():
         if not isinstance(value, str):
             raise GpugateError(f"the value of {key} in its nodeSelector must be quoted")
