@@ -30,7 +30,7 @@ class _Loader(yaml.CSafeLoader):
         # PyYAML lets the later of two equal keys win, which would drop a whole manifest in silence.
         if isinstance(node, yaml.MappingNode) and sum(key.value == "kind" for key, _ in node.value) > 1:
             raise ValueError("one document has two `kind` keys; put --- between manifests")
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
 
 for _tag in ("timestamp", "value"):
