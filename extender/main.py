@@ -11,6 +11,7 @@ from extender.verbs import Verbs
 from extender.waker import Waker
 from gpugate import flags, names
 from gpugate.capacity.index import CapacityIndex
+from gpugate.capacity.scoring import Scorer
 from gpugate.kube.api import Api
 from gpugate.kube.listwatch import ListWatch
 from gpugate.kube.resources import NODES, PODS
@@ -42,9 +43,9 @@ def extender(
         async with Api.connect(kubeconfig, dry_run=dry_run) as api, AsyncExitStack() as listeners:
             # Daemons in dry-run write no reports, and counting every node as refused would show nothing.
             index = CapacityIndex(resources, TaintKeys(quarantine=quarantine_taint), trust_unreported=dry_run)
-            waker = Waker(api, index)
+            waker, scorer = Waker(api, index), Scorer(index)
             nodes = ListWatch(api, NODES, index.nodes)
-            pods = ListWatch(api, PODS, index.pods, waker.pending, fields=UNFINISHED)
+            pods = ListWatch(api, PODS, index.pods, waker.pending, scorer.mix.pods, fields=UNFINISHED)
             export_capacity(index)
 
             def problem() -> str:
@@ -57,7 +58,7 @@ def extender(
                 await waker.run()
 
             health, max_body = probes(problem), max_request_mib << 20
-            verbs = verb_routes(Verbs(index, waker, dry_run), index.is_gpu, problem, max_body)
+            verbs = verb_routes(Verbs(index, scorer, waker, dry_run), index.is_gpu, problem, max_body)
             await listeners.enter_async_context(listening(host, port, [*verbs, *health], max_body=max_body))
             if probe_port:
                 await listeners.enter_async_context(listening(probe_host, probe_port, health))

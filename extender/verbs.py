@@ -20,8 +20,8 @@ _SMALLEST_SAMPLE = 100
 class Verbs:
     """In dry-run every node passes and none is scored; refusals are only counted."""
 
-    def __init__(self, index: CapacityIndex, waker: Waker, dry_run: bool) -> None:
-        self._filter, self._scorer = Filter(index), Scorer(index)
+    def __init__(self, index: CapacityIndex, scorer: Scorer, waker: Waker, dry_run: bool) -> None:
+        self._filter, self._scorer = Filter(index), scorer
         self._waker, self._dry_run = waker, dry_run
         self._refused = Counter(closed=0, full=0, preemption=0)
         counter(

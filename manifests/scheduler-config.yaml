@@ -8,7 +8,9 @@ extenders:
     filterVerb: filter
     prioritizeVerb: prioritize
     preemptVerb: preempt
-    weight: 2
+    # Enough for the best node to win against the built-in plugins, which spread pods. The extender itself steps aside
+    # for a pod's own preferences.
+    weight: 5
     nodeCacheCapable: true
     # When the extender is down or slow, the scheduler goes on with its own checks.
     ignorable: true

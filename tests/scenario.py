@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 from contextlib import asynccontextmanager
+from itertools import pairwise
 
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
@@ -215,7 +216,7 @@ async def history(box, name):
 
 def taint_changes(versions):
     keys = [[each["key"] for each in version["spec"].get("taints", [])] for version in versions]
-    return [now for before, now in zip(keys, keys[1:], strict=False) if now != before]
+    return [now for before, now in pairwise(keys) if now != before]
 
 
 async def gpugate(box, *args):

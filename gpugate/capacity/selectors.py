@@ -36,6 +36,10 @@ class Term(NamedTuple):
     on_labels: tuple[Requirement, ...]
     on_fields: tuple[Requirement, ...]
 
+    @classmethod
+    def of(cls, term: Json) -> Self:
+        return cls(_parse(term.get("matchExpressions")), _parse(term.get("matchFields")))
+
     def matches(self, node: NodeFacts) -> bool:
         return (
             bool(self.on_labels or self.on_fields)  # An empty term matches nothing.
@@ -57,13 +61,30 @@ class NodeSelector(NamedTuple):
         required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
         if required is None:
             return cls(labels)
-        terms = required.get("nodeSelectorTerms") or ()
-        return cls(labels, tuple(Term(_parse(t.get("matchExpressions")), _parse(t.get("matchFields"))) for t in terms))
+        return cls(labels, tuple(map(Term.of, required.get("nodeSelectorTerms") or ())))
+
+    @property
+    def keys(self) -> set[str]:
+        """The labels and fields that it looks at."""
+        required = (each for term in self.terms or () for each in (*term.on_labels, *term.on_fields))
+        return {key for key, _ in self.labels} | {each.key for each in required}
 
     def allows(self, node: NodeFacts) -> bool:
         return all(node.labels.get(key) == value for key, value in self.labels) and (
             self.terms is None or any(term.matches(node) for term in self.terms)
         )
+
+
+class Preference(NamedTuple):
+    weight: int
+    term: Term
+
+
+def preferences_of(pod_spec: Json) -> tuple[Preference, ...]:
+    """A pod's preferred node affinity."""
+    affinity = (pod_spec.get("affinity") or {}).get("nodeAffinity") or {}
+    preferred = affinity.get("preferredDuringSchedulingIgnoredDuringExecution") or ()
+    return tuple(Preference(each["weight"], Term.of(each["preference"])) for each in preferred)
 
 
 def label_selector(selector: Json) -> tuple[Requirement, ...]:

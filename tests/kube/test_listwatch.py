@@ -106,26 +106,26 @@ async def test_it_outlasts_a_silent_connection_a_restart_and_a_rotated_token(api
     token = box.folder / "token"
     token.write_text("not-a-token")
 
-    async with Link.to(box) as link:
-        async with watching(box.kubeconfig_for(token_file=token, server=link.url), NODES) as (watch, names):
-            await eventually(lambda: "401" in watch.problem, "a 401 to be reported")
-            token.write_text(await s.account_token(box, "reader"))
-            await eventually(lambda: "403" in watch.problem and "cannot list" in watch.problem, "a 403 to be reported")
-            assert not watch.synced.is_set()
-            await s.allow(box, "reader", ["nodes"], ["list", "watch"])
-            await eventually(lambda: names() == list("abcde"), "the first list")
-            await holds(lambda: watch.fresh, "a quiet cluster to count as healthy", 7)
+    async with Link.to(box) as link, watching(box.kubeconfig_for(token_file=token, server=link.url), NODES) as view:
+        watch, names = view
+        await eventually(lambda: "401" in watch.problem, "a 401 to be reported")
+        token.write_text(await s.account_token(box, "reader"))
+        await eventually(lambda: "403" in watch.problem and "cannot list" in watch.problem, "a 403 to be reported")
+        assert not watch.synced.is_set()
+        await s.allow(box, "reader", ["nodes"], ["list", "watch"])
+        await eventually(lambda: names() == list("abcde"), "the first list")
+        await holds(lambda: watch.fresh, "a quiet cluster to count as healthy", 7)
 
-            link.silence()
-            await box.api.delete(NODES.path("a"))
-            await eventually(lambda: names() == list("bcde"), "a reconnect")
+        link.silence()
+        await box.api.delete(NODES.path("a"))
+        await eventually(lambda: names() == list("bcde"), "a reconnect")
 
-            await box.api.delete(Resource("v1", "ServiceAccount", "serviceaccounts").path("reader", "default"))
-            token.write_text(await s.account_token(box, "reader"))
-            link.cut()
-            await box.api.delete(NODES.path("b"))
-            await box.restart_api_server()
-            await eventually(lambda: not watch.fresh, "the view to count as stale")
-            assert names() == list("bcde")
-            link.mend()
-            await eventually(lambda: watch.fresh and names() == list("cde"), "a relist with the new token")
+        await box.api.delete(Resource("v1", "ServiceAccount", "serviceaccounts").path("reader", "default"))
+        token.write_text(await s.account_token(box, "reader"))
+        link.cut()
+        await box.api.delete(NODES.path("b"))
+        await box.restart_api_server()
+        await eventually(lambda: not watch.fresh, "the view to count as stale")
+        assert names() == list("bcde")
+        link.mend()
+        await eventually(lambda: watch.fresh and names() == list("cde"), "a relist with the new token")

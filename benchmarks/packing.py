@@ -1,0 +1,97 @@
+"""Replays the trace through the extender's own index and scorer, beside two of kube-scheduler's scoring rules."""
+
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.trace import Row, draw, read_nodes, read_pod_lists
+from gpugate.capacity.demand import pod_demand
+from gpugate.capacity.index import CapacityIndex
+from gpugate.capacity.packing import Floats, Integers
+from gpugate.capacity.scoring import Scorer
+from gpugate.objects import Json
+
+SEEDS = 10
+
+# Takes the pod, the nodes that it fits on, and the share of each one's GPUs, CPU and memory that would then be in use.
+Choose = Callable[[Row, Integers, Floats], int]
+
+
+def idle_percent(nodes: list[Row], pods: list[Row], choose: Choose) -> float:
+    """`choose` hears of a pod that fits nowhere too, as a watch would; that pod is dropped."""
+    size = np.array([node[:3] for node in nodes]).T
+    free, models = size.copy(), np.array([node.models[0] for node in nodes])
+    accepted = {spec: np.isin(models, spec) | (not spec) for spec in {pod.models for pod in pods}}
+    for pod in pods:
+        need = np.array(pod[:3])[:, None]
+        fitting = np.flatnonzero((free >= need).all(0) & accepted[pod.models])
+        chosen = choose(pod, fitting, 1 - (free[:, fitting] - need) / size[:, fitting])
+        if len(fitting):
+            free[:, chosen] -= need[:, 0]
+    return float(100 * free[0].sum() / size[0].sum())
+
+
+def built_in(score: Callable[[Floats], Floats], seed: int) -> Choose:
+    """The scheduler's scores are whole numbers up to 100, and it breaks ties at random."""
+    rng = np.random.default_rng(seed)
+
+    def choose(_pod: Row, fitting: Integers, in_use: Floats) -> int:
+        points = np.floor(100 * score(in_use)) + rng.random(len(fitting)) / 2
+        return int(fitting[points.argmax()]) if len(fitting) else -1
+
+    return choose
+
+
+def default_scoring(in_use: Floats) -> Floats:
+    """LeastAllocated plus BalancedAllocation, which look at CPU and memory only."""
+    score: Floats = (1 - (in_use[1] + in_use[2]) / 2) + (1 - abs(in_use[1] - in_use[2]) / 2)
+    return score
+
+
+def most_allocated(in_use: Floats) -> Floats:
+    score: Floats = (5 * in_use[0] + in_use[1] + in_use[2]) / 7
+    return score
+
+
+def gpugate(nodes: list[Row]) -> Choose:
+    """It starts out knowing no pod shape."""
+    index = CapacityIndex()
+    scorer, names = Scorer(index), np.array([str(number) for number in range(len(nodes))], object)
+    for name, node in zip(names, nodes, strict=True):
+        index.nodes.put(_with_uid(node.node(name)))
+
+    def choose(row: Row, fitting: Integers, _in_use: Floats) -> int:
+        pod = _with_uid(row.pod(str(scorer.mix.changes)))
+        scorer.mix.pods.put(pod)
+        if not len(fitting):
+            scorer.mix.pods.remove(pod)
+            return -1
+        scores = scorer.scores(pod, pod_demand(pod, index.is_gpu), names[fitting].tolist())
+        pod["spec"]["nodeName"] = best = max(scores, key=scores.__getitem__)
+        index.pods.put(pod)
+        return int(best)
+
+    return choose
+
+
+def _with_uid(obj: Json) -> Json:
+    obj["metadata"]["uid"] = obj["metadata"]["name"]
+    return obj
+
+
+async def run(traces: Path, seeds: int = SEEDS) -> Json:
+    nodes, figures = read_nodes(traces), {}
+    for name, pods in read_pod_lists(traces).items():
+        draws = [draw(pods, sum(node.gpus for node in nodes), seed) for seed in range(seeds)]
+        policies: dict[str, Callable[[int], Choose]] = {
+            "default": lambda seed: built_in(default_scoring, seed),
+            "most_allocated": lambda seed: built_in(most_allocated, seed),
+            "gpugate": lambda _seed: gpugate(nodes),
+        }
+        figures[name] = {
+            policy: round(statistics.mean(idle_percent(nodes, each, make(seed)) for seed, each in enumerate(draws)), 2)
+            for policy, make in policies.items()
+        }
+    return {"seeds": seeds, "idle_percent": figures}

@@ -1,0 +1,155 @@
+"""Ranks nodes by the fragmentation that a placement adds.
+
+A node's free GPUs are worth something to each common pod shape that could still run there, and more when little room is
+left for that shape in the whole fleet. A placement costs the worth that it takes away. So it avoids stranding GPUs
+behind CPU or memory, breaking up room that large pods need, and using a scarce model for a pod that any would suit.
+The measure follows Weng et al., "Beware of Fragmentation" (USENIX ATC 2023), with scarcity added.
+
+Worth is worked out ahead, on a grid, so that a request is a few array operations however many shapes there are.
+"""
+
+import struct
+from itertools import repeat
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpugate.capacity.demand import Demand
+from gpugate.capacity.index import NodeState
+from gpugate.capacity.mix import CPU_STEP, MEMORY_STEP, Shape
+from gpugate.capacity.node import NodeFacts
+from gpugate.capacity.selectors import NodeSelector
+
+Integers = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+# A node is a row of free GPUs, CPU and memory, its kind, and its place among equals. The first four are positions in
+# one look-up table, which has a section for each; half of a section is for amounts that a pod takes below zero.
+_ROW = struct.Struct("5q")
+_LARGEST = 4095
+_ZERO = tuple((2 * section + 1) * (_LARGEST + 1) for section in range(4))
+_NO_ROOM = _ROW.pack(*_ZERO, 0)
+# Kinds are numbered in threes: in use, empty, and a gap. Adding one to a kind in use thus names its empty twin.
+_MOST_KINDS = _LARGEST // 3
+
+_DEAREST = 1e3  # The most that a GPU can be worth to one shape.
+_PER_FREE_GPU, _TIE = 1 << 20, 1e-9  # Among equals, the fullest node wins, and always the same one.
+_OPENING = 1e5  # For an empty node while one like it has room: it could take a large pod, or be scaled away.
+_SHUNNED = int(1e6 / _TIE)  # For a PreferNoSchedule taint, which our score would otherwise outweigh.
+
+
+class Prices(NamedTuple):
+    cells: Integers  # From a position in a row to its part of an index into `worth`.
+    worth: Floats  # Of one free GPU, on a node of this kind that has this much free.
+
+
+class Packer:
+    """For one resource. Nodes are of one kind when they are as large and agree on the labels in `keys`."""
+
+    def __init__(self, resource: str, keys: frozenset[str]) -> None:
+        self.keys = keys
+        self._resource = resource
+        self._rows: dict[str, bytes] = {}
+        self._kinds: dict[tuple[object, ...], int] = {}
+        self._examples: list[NodeFacts] = []
+        self._prices: Prices | None = None
+
+    @property
+    def nodes(self) -> int:
+        return len(self._rows)
+
+    @property
+    def priced(self) -> bool:
+        return self._prices is not None
+
+    def update(self, state: NodeState) -> None:
+        facts, used = state.facts, state.used
+        size = state.confirmed.get(self._resource)
+        if not (facts and size) or state.closed:
+            self._rows.pop(state.name, None)
+            return
+        gpus = state.free(self._resource)
+        cpu = (facts.allocatable.get("cpu", 0) - used.get("cpu", 0)) // CPU_STEP
+        memory = (facts.allocatable.get("memory", 0) - used.get("memory", 0)) // MEMORY_STEP
+        place = gpus * _PER_FREE_GPU + crc32(state.name.encode()) % _PER_FREE_GPU
+        for taint in facts.taints:
+            if taint.effect == "PreferNoSchedule":
+                place += _SHUNNED
+        self._rows[state.name] = _ROW.pack(
+            _ZERO[0] + min(gpus, _LARGEST),
+            _ZERO[1] + max(0, min(cpu, _LARGEST)),
+            _ZERO[2] + max(0, min(memory, _LARGEST)),
+            _ZERO[3] + 3 * self._kind(facts, size) + (gpus == size),
+            min(place, 1 << 62),
+        )
+
+    def free(self, candidates: list[str]) -> Integers:
+        free: Integers = self._columns(candidates)[0] - _ZERO[0]
+        return free
+
+    def costs(self, gpus: int, demand: Demand, candidates: list[str]) -> Floats:
+        """Lower is better, and infinite where the GPUs are not free. Call `price` first."""
+        assert self._prices
+        columns = self._columns(candidates)
+        taken = (gpus, -(-demand.cpu // CPU_STEP), -(-demand.memory // MEMORY_STEP), 0)
+        before_and_after = columns[:4, None] - np.array([((0,), (min(each, _LARGEST + 1),)) for each in taken])
+        free = before_and_after[0] - _ZERO[0]
+        worth = self._prices.worth.take(np.add.reduce(self._prices.cells.take(before_and_after))) * free
+        costs: Floats = worth[0] - worth[1] + columns[4] * _TIE
+        too_full, kinds = free[1] < 0, columns[3] - _ZERO[3]
+        opening = np.zeros(3 * len(self._examples) + 3)
+        opening[kinds[~too_full] + 1] = _OPENING
+        costs += opening.take(kinds)
+        costs[too_full] = np.inf
+        return costs
+
+    def price(self, shares: dict[Shape, float]) -> None:
+        shares = shares or {Shape(1, 0, 0, NodeSelector()): 1.0}
+        needs = np.array([[min(each, _LARGEST) for each in shape[:3]] for shape in shares]).T
+        steps = [np.unique(each) for each in needs]
+        selectors = {selector: number for number, selector in enumerate({shape.selector for shape in shares})}
+        # Kinds that no selector tells apart share a class.
+        masks = [tuple(selector.allows(node) for selector in selectors) for node in self._examples]
+        classes = {mask: number for number, mask in enumerate(dict.fromkeys(masks or [(True,) * len(selectors)]))}
+        allowed = np.array(list(classes))[:, [selectors[shape.selector] for shape in shares]]
+
+        grid = (len(classes), *(len(each) + 1 for each in steps))
+        strides = np.cumprod((*grid[1:], 1)[::-1])[::-1]
+        cells = np.zeros(_ZERO[3] + _LARGEST + 1, np.int64)
+        for zero, thresholds, stride in zip(_ZERO, steps, strides[1:], strict=False):
+            section = cells[zero : zero + _LARGEST + 1]
+            section[thresholds] = stride
+            section.cumsum(out=section)
+        cells[_ZERO[3] :][: 3 * len(masks)] = np.repeat([classes[mask] * strides[0] for mask in masks], 3)
+        corners = (
+            np.arange(len(classes))[:, None],
+            *(each.searchsorted(need) + 1 for each, need in zip(steps, needs, strict=True)),
+        )
+
+        fleet = np.frombuffer(b"".join(self._rows.values()), np.int64).reshape(-1, 5).T
+        free = fleet[0] - _ZERO[0]
+        room = np.bincount(cells.take(fleet[:4]).sum(0), free, np.prod(grid)).reshape(grid)
+        room = np.flip(_running_totals(np.flip(room, (1, 2, 3))), (1, 2, 3))
+        # As a shape's room shrinks against the fleet's, its price rises steeply. One GPU more keeps it finite.
+        scarcity = (free.sum() + 1) / ((room[corners] * allowed).sum(0) + 1)
+        worth = np.zeros(grid)
+        np.add.at(worth, corners, allowed * np.minimum(np.array(list(shares.values())) * scarcity**2, _DEAREST))
+        self._prices = Prices(cells, _running_totals(worth).ravel())
+
+    def _columns(self, candidates: list[str]) -> Integers:
+        rows = b"".join(map(self._rows.get, candidates, repeat(_NO_ROOM)))
+        return np.frombuffer(rows, np.int64).reshape(-1, 5).T.copy()
+
+    def _kind(self, node: NodeFacts, size: int) -> int:
+        traits = (size, *map(node.labels.get, self.keys))
+        if traits not in self._kinds and len(self._kinds) < _MOST_KINDS:
+            self._kinds[traits] = len(self._examples)
+            self._examples.append(node)
+            self._prices = None
+        return self._kinds.get(traits, 0)
+
+
+def _running_totals(grid: Floats) -> Floats:
+    return grid.cumsum(1).cumsum(2).cumsum(3)
