@@ -11,6 +11,7 @@ from typing import Any
 import ijson  # type: ignore[import-untyped]
 import yaml
 
+from gpugate.cli.options import MALFORMED
 from gpugate.errors import GpugateError
 from gpugate.objects import Json
 
@@ -66,14 +67,21 @@ def read_dump(path: Path) -> Iterator[Json]:
     yield from read_objects(path)
 
 
+def name_of(obj: Json) -> str:
+    name = obj["metadata"].get("name") or obj["metadata"].get("generateName")
+    if not isinstance(name, str):
+        raise GpugateError("metadata.name must be text")
+    return name
+
+
 @contextmanager
 def blaming(path: Path, obj: Json) -> Iterator[None]:
     """Nothing has validated a user's file, so a field of the wrong shape shows only when it is used."""
     try:
         yield
-    except (GpugateError, KeyError, TypeError, AttributeError, ValueError) as error:
+    except (GpugateError, *MALFORMED) as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else error
-        name = obj["metadata"].get("name", "")
+        name = obj["metadata"].get("name") or "with no name"
         raise GpugateError(f"{file_name(path)}: {obj['kind']} {name} is not valid: {problem}") from error
 
 
@@ -127,6 +135,8 @@ def _objects(documents: Iterable[Any], implied: Json) -> Iterator[Json]:
         kind, version = obj.get("kind"), obj.get("apiVersion")
         if not (isinstance(kind, str) and isinstance(version, str)):
             raise ValueError("it holds something that is not a Kubernetes object, with a kind and an apiVersion")
+        if not re.fullmatch("[A-Z][A-Za-z0-9]*", kind) or (kind.isupper() and "." not in version):
+            raise ValueError(f"{kind[:40]!r} is not how a kind is spelt")  # Skipping it would hide a workload.
         if kind.endswith("List") and isinstance(obj.get("items") or [], list):
             # The API server's own lists name the kind once, not on each item.
             typed = {} if kind == "List" else {"apiVersion": version, "kind": kind.removesuffix("List")}

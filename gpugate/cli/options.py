@@ -11,9 +11,12 @@ from typing import Annotated, Any
 import typer
 
 from gpugate import flags, names
+from gpugate.errors import GpugateError
 from gpugate.names import TaintKeys
 
 EXIT_FINDING = 3  # The command worked and the news is bad. 1 is an error, and 2 a mistake in the command line.
+# What a field of the wrong shape raises when it is used.
+MALFORMED = (KeyError, TypeError, AttributeError, ValueError)
 
 
 class Format(StrEnum):
@@ -58,7 +61,13 @@ def reads_cluster(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_source(**values: Any) -> None:
-        command(Source(**{name: values.pop(name) for name in shared}), **values)
+        source = Source(**{name: values.pop(name) for name in shared})
+        try:
+            command(source, **values)
+        except MALFORMED as error:
+            if not source.dumps:  # The API server validates what it holds, so this one is a bug of ours.
+                raise
+            raise GpugateError(f"the dump has an object that Kubernetes would not accept: {error!r}") from error
 
     parameters = [*own, *shared.values()]
     with_source.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

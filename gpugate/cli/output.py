@@ -1,10 +1,10 @@
 """Printing. Names and messages come from the cluster's users, so none may act as markup or a control code."""
 
+import json
 import re
-import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 
-import orjson
 import yaml
 from rich.console import Console
 from rich.text import Text
@@ -43,12 +43,11 @@ def is_data(output: Format | None) -> bool:
 
 
 def show_data(data: object, output: Format | None) -> None:
-    """Takes what orjson takes: dataclasses and enums too."""
-    encoded = orjson.dumps(data, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+    """Takes dataclasses too. Unlike orjson, `json` escapes every control character and has no largest number."""
+    encoded = json.dumps(data, indent=2, default=asdict) + "\n"
     if output is Format.YAML:
-        encoded = yaml.dump(orjson.loads(encoded), Dumper=yaml.CSafeDumper, sort_keys=False, encoding="utf-8")
-    sys.stdout.buffer.write(encoded)
-    sys.stdout.buffer.flush()
+        encoded = yaml.dump(json.loads(encoded), Dumper=yaml.CSafeDumper, sort_keys=False)
+    print(encoded, end="", flush=True)
 
 
 def columns(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> list[Text]:

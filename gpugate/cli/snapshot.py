@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpugate.capacity.index import CapacityIndex
-from gpugate.cli.documents import blaming, file_name, read_dump
+from gpugate.cli.documents import blaming, file_name, name_of, read_dump
 from gpugate.cli.options import Source
 from gpugate.diagnosis.cluster import Cluster
+from gpugate.diagnosis.wording import some
 from gpugate.errors import GpugateError
 from gpugate.kube.resources import Resource
 from gpugate.objects import Json
@@ -62,6 +63,8 @@ def _from_dumps(source: Source, paths: list[Path]) -> Snapshot:
         snapshot.notes.append("the dump has no nodes, so capacity is unknown; add: kubectl get nodes -o json")
     elif not cluster.pods.rows:
         snapshot.notes.append("the dump has no running pods, so every node counts as empty")
+    elif absent := sorted(cluster.holders.keys() - {facts.name for facts in cluster.index.nodes.rows.values()}):
+        snapshot.notes.append(f"GPU pods are on nodes that the dump lacks: {some(absent)}")
     # A dump does not say when it was made, but it was no earlier than this.
     snapshot.now = max((pod.created for pod in cluster.pods.rows.values()), default=0.0)
     return snapshot
@@ -70,6 +73,7 @@ def _from_dumps(source: Source, paths: list[Path]) -> Snapshot:
 def _fill_in(obj: Json) -> None:
     """What the API server always sets, and a trimmed or hand-written dump may lack."""
     meta = obj["metadata"]
+    meta["name"] = name_of(obj)
     if obj["kind"] not in ("Node", "Namespace"):
         meta.setdefault("namespace", "default")
     for each in ({"kind": obj["kind"]} | meta, *(meta.get("ownerReferences") or ())):

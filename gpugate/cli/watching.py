@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -45,7 +44,7 @@ def keep_showing(
             if (data := as_data(snapshot)) != last:
                 last = data
                 if is_data(output):
-                    sys.stdout.buffer.write(b"---\n" if output is Format.YAML else b"")
+                    print("---\n" if output is Format.YAML else "", end="")
                     show_data(data, output)
                 else:
                     show([*frame(snapshot), Text()])

@@ -59,7 +59,8 @@ def aversions_of(spec: Json, namespace: str) -> tuple[Aversion, ...]:
 def _shared(encoded: bytes, scheduler: str, unmodelled: tuple[str, ...]) -> Constraints:
     rules = orjson.loads(encoded)
     gates = tuple(gate["name"] for gate in rules["schedulingGates"] or ())
-    return Constraints(NodeSelector.of(rules), tuple(rules["tolerations"] or ()), scheduler, gates, unmodelled)
+    tolerations = tuple({**each} for each in rules["tolerations"] or ())  # A malformed one fails here, with its pod.
+    return Constraints(NodeSelector.of(rules), tolerations, scheduler, gates, unmodelled)
 
 
 @lru_cache(maxsize=8192)

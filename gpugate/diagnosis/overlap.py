@@ -62,7 +62,7 @@ def _finding(cluster: Cluster, ref: Ref, own_labels: dict[str, str], seen: int, 
         f"the rest: {some([f'{count} of {name}' for name, count in whose.most_common()])}.",
         f"Add {label} to its selector{'' if apart else ' and its pod template'}. "
         f"A selector cannot be edited, so the {ref.kind} has to be made again.",
-        tuple(f"{name} is misled: it sees {counted(seen, 'pod')} where there are {true}." for name in misled),
+        tuple(f"{name} is misled: it sees {counted(seen, 'pod')}, and the true count is {true}." for name in misled),
         {"seen": seen, "owned": true, "autoscalers": misled, "label": label},
     )
 

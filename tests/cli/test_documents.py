@@ -54,6 +54,7 @@ def test_an_unquoted_timestamp_stays_text(tmp_path):
         (b"a: b\n  c: d", "line 2"),
         (b"a: !!python/object/apply:os.getcwd []", "constructor"),
         (b"NAME  READY\nweb   1/1\n", "not a Kubernetes object"),
+        (b"{apiVersion: apps/v1, kind: deployment}", "how a kind is spelt"),
         (b"\x89PNG\r\n", "decode"),
         (yaml.safe_dump(LIST).encode() * 2, "---"),
     ],

@@ -94,6 +94,8 @@ async def test_check_flags_overlapping_selectors(tmp_path, dump):
         (["plan", "-f", "-"], pod("p", 0.5), "whole"),
         (["plan", "-f", "-"], deployment("d", "many"), "replicas is 'many'"),
         (["plan", "-f", "-"], thing("apps/v1", "Deployment", "\x1b[2J", spec={}), r"\x1b[2J is not valid"),
+        (["why", "--from", "-"], pod("p", tolerations=["all"]), "Pod p is not valid"),
+        (["why", "--from", "-"], [pod("p", 3), thing("policy/v1", "PodDisruptionBudget", "b")], "would not accept"),
         (["status", "--from", "-"], thing("v1", "Pod", "p"), "it has no 'spec'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

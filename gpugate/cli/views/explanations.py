@@ -8,7 +8,7 @@ from gpugate.cli.output import text
 from gpugate.diagnosis.verdicts import Explanation, Verdict
 from gpugate.objects import Json, Ref
 
-MOST_LISTED = 20  # Of pods, nodes or holders, in data; their full count is always given.
+MOST_LISTED = 20  # Of nodes or holders; their full count is always given.
 
 
 def verdict_text(verdict: Verdict) -> Text:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from gpugate.cli.documents import blaming, file_name, read_objects
+from gpugate.cli.documents import blaming, file_name, name_of, read_objects
 from gpugate.cli.options import Format, Source
 from gpugate.cli.output import is_data, note, show, show_data, text
 from gpugate.cli.snapshot import take_snapshot
@@ -30,9 +30,8 @@ def show_plan(source: Source, paths: Sequence[Path], output: Format | None) -> l
     planner, forecasts = Planner(snapshot.cluster), []
     for path, obj, pods in workloads:
         with blaming(path, obj):
-            meta = obj["metadata"]
-            namespace = meta.get("namespace") or snapshot.namespace or "default"
-            ref = Ref(obj["apiVersion"], obj["kind"], str(namespace), str(meta.get("name") or meta["generateName"]), "")
+            namespace = obj["metadata"].get("namespace") or snapshot.namespace or "default"
+            ref = Ref(obj["apiVersion"], obj["kind"], str(namespace), name_of(obj), "")
             forecasts.append(planner.add(ref, obj, pods))
     for words in snapshot.notes:
         note(words)

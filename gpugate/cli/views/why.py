@@ -118,7 +118,7 @@ def _data(cluster: Cluster, cause: Cause) -> Json:
         "namespace": first.namespace,
         "workload": ref_data(cause.workload) if cause.workload else None,
         "podCount": len(cause.pods),
-        "pods": [pod.name for pod in cause.pods[:MOST_LISTED]],
+        "pods": [pod.name for pod in cause.pods],
         "requests": dict(first.ask.demand.total),
         "schedulerMessage": _scheduler_message(first),
         "holderCount": len(held),
