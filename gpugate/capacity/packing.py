@@ -43,6 +43,8 @@ _SHUNNED = int(1e6 / _TIE)  # For a PreferNoSchedule taint, which our score woul
 class Prices(NamedTuple):
     cells: Integers  # From a position in a row to its part of an index into `worth`.
     worth: Floats  # Of one free GPU, on a node of this kind that has this much free.
+    usual_cpu: float  # For each GPU. A pod that asks for more is heavy.
+    usual_memory: float
 
 
 class Packer:
@@ -98,10 +100,12 @@ class Packer:
         free = before_and_after[0] - _ZERO[0]
         worth = self._prices.worth.take(np.add.reduce(self._prices.cells.take(before_and_after))) * free
         costs: Floats = worth[0] - worth[1] + columns[4] * _TIE
-        too_full, kinds = free[1] < 0, columns[3] - _ZERO[3]
-        opening = np.zeros(3 * len(self._examples) + 3)
-        opening[kinds[~too_full] + 1] = _OPENING
-        costs += opening.take(kinds)
+        too_full = free[1] < 0
+        # A pod that is heavier than most may open a node, where it would strand GPUs that a lighter one can use.
+        if taken[1] <= self._prices.usual_cpu * gpus and taken[2] <= self._prices.usual_memory * gpus:
+            kinds, opening = columns[3] - _ZERO[3], np.zeros(3 * len(self._examples) + 3)
+            opening[kinds[~too_full] + 1] = _OPENING
+            costs += opening.take(kinds)
         costs[too_full] = np.inf
         return costs
 
@@ -135,8 +139,9 @@ class Packer:
         # As a shape's room shrinks against the fleet's, its price rises steeply. One GPU more keeps it finite.
         scarcity = (free.sum() + 1) / ((room[corners] * allowed).sum(0) + 1)
         worth = np.zeros(grid)
-        np.add.at(worth, corners, allowed * np.minimum(np.array(list(shares.values())) * scarcity**2, _DEAREST))
-        self._prices = Prices(cells, _running_totals(worth).ravel())
+        weights = np.array(list(shares.values()))
+        np.add.at(worth, corners, allowed * np.minimum(weights * scarcity**2, _DEAREST))
+        self._prices = Prices(cells, _running_totals(worth).ravel(), *_usual(needs, weights))
 
     def _columns(self, candidates: list[str]) -> Integers:
         rows = b"".join(map(self._rows.get, candidates, repeat(_NO_ROOM)))
@@ -149,6 +154,15 @@ class Packer:
             self._examples.append(node)
             self._prices = None
         return self._kinds.get(traits, 0)
+
+
+def _usual(needs: Integers, weights: Floats) -> tuple[float, float]:
+    """The mean CPU and memory for each GPU, with room for the shapes' rounding. Unbounded until a shape is common."""
+    known = needs[1:].any(0)
+    if not known.any():
+        return np.inf, np.inf
+    cpu, memory = np.average(needs[1:, known] / needs[0, known], 1, weights[known]) * 1.125 + 1
+    return float(cpu), float(memory)
 
 
 def _running_totals(grid: Floats) -> Floats:
