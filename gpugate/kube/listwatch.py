@@ -13,7 +13,7 @@ from gpugate.kube.resources import Resource
 from gpugate.kube.retry import retrying
 from gpugate.objects import Json
 from gpugate.table import Relist, Table
-from gpugate.telemetry.metrics import Sample, gauge
+from gpugate.telemetry.metrics import Sample, gauge, meter
 
 # The server ends each watch within this time, so even a quiet cluster is heard from. Past the margin, the
 # connection has been dropped without a reset.
@@ -24,6 +24,7 @@ GRACE_SECONDS = 10
 _OBJECTS_BETWEEN_YIELDS = 25
 
 _running: WeakSet["ListWatch"] = WeakSet()
+_expiries = meter.create_counter("gpugate_watch_expiries", description="Answers of 410, each of which costs a new list")
 
 
 class ListWatch:
@@ -70,6 +71,8 @@ class ListWatch:
             # Besides 410: a version from the future (504, after a restore), or an event that we failed to apply.
             if status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, None):
                 self._version = ""
+            if status == HTTPStatus.GONE:
+                _expiries.add(1, {"resource": self.resource.plural})
             self._fresh_until = min(self._fresh_until, time.monotonic() + GRACE_SECONDS)
             if started is None or time.monotonic() - started < 1 or status is None:
                 self._error = str(error)
