@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint format bench
+.PHONY: install demo test lint format bench chaos
 
 install: $(READY)
 
@@ -30,3 +30,6 @@ format: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(READY)
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
