@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, combinations
+from heapq import nlargest
+from itertools import combinations
 from typing import NamedTuple
 
 from gpugate.capacity.index import NodeState
@@ -48,16 +49,15 @@ class MoveSearch:
 
     def _choices(self, nodes: Sequence[NodeState]) -> Iterator[tuple[NodeState, tuple[PodFacts, ...]]]:
         """Sets of pods that hold enough GPUs, smallest first."""
-        options = []
-        for node in nodes:
-            holders = self._trial.cluster.holders.get(node.name, {}).values()
-            movable = [pod for pod in holders if not (pod.owner and pod.owner.kind in _TIED_TO_NODE)]
-            movable.sort(key=lambda pod: (not pod.deleting, -pod.gpus, pod.owner is None, pod.name))
-            totals = list(accumulate(sorted((pod.gpus for pod in movable), reverse=True)))
-            options.append((bisect_left(totals, node.shortfall(self._ask.demand.gpus)) + 1, node, movable))
-        for size in range(1, max((len(movable) for _, _, movable in options), default=0) + 1):
-            for least, node, movable in options:
-                if least <= size:
+        holders = self._trial.cluster.holders
+        for size in range(1, max((len(holders.get(node.name, ())) for node in nodes), default=0) + 1):
+            for node in nodes:
+                held = holders.get(node.name, {}).values()
+                if len(held) < size:
+                    continue
+                movable = [pod for pod in held if not (pod.owner and pod.owner.kind in _TIED_TO_NODE)]
+                if sum(nlargest(size, [pod.gpus for pod in movable])) >= node.shortfall(self._ask.demand.gpus):
+                    movable.sort(key=lambda pod: (not pod.deleting, -pod.gpus, pod.owner is None, pod.name))
                     yield from ((node, pods) for pods in combinations(movable, size))
 
     def _frees(self, node: NodeState, pods: Sequence[PodFacts]) -> bool:
