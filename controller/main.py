@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from controller import admission
+from controller.bundle import OwnCertificate
 from controller.certificate import Certificate
 from controller.closures import Closures
 from controller.context import Context, Duty
@@ -14,6 +15,7 @@ from controller.explanations import Explanations
 from controller.guards import FleetGuards
 from controller.quarantine import Quarantine
 from controller.rejections import Rejections
+from controller.routing import Router, SchedulerLease
 from controller.sweeper import Sweeper
 from controller.usage import export_usage
 from gpugate import flags, names
@@ -63,6 +65,11 @@ def controller(
     deletes_per_second: Annotated[float, typer.Option(min=0.01, help="Rate of that clean-up.")] = 5,
     tls_cert_file: Annotated[Path | None, typer.Option(help="Serve the webhooks, with this certificate.")] = None,
     tls_key_file: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
+    webhook_service: Annotated[
+        str | None,
+        typer.Option(help="Serve the webhooks as this Service, and put our own certificate in those of its name."),
+    ] = None,
+    scheduler_lease: Annotated[str | None, typer.Option(help="Route pods only while this Lease is held.")] = None,
     webhook_port: Annotated[int, typer.Option(min=1, max=65535, help="Port of the webhooks.")] = 9443,
     resources: flags.Resources = names.GPU_RESOURCES,
     startup_taint: flags.StartupTaint = TaintKeys.startup,
@@ -77,12 +84,15 @@ def controller(
     """Guard the fleet against our own taints, quarantine failing nodes, and explain and clear what is stuck."""
     if bool(tls_cert_file) != bool(tls_key_file):
         raise GpugateError("--tls-cert-file and --tls-key-file go together")
-    certificate = Certificate(tls_cert_file, tls_key_file) if tls_cert_file and tls_key_file else None
+    if tls_cert_file and webhook_service:
+        raise GpugateError("--webhook-service makes its own certificate; leave out --tls-cert-file")
+    from_files = Certificate(tls_cert_file, tls_key_file) if tls_cert_file and tls_key_file else None
     index = CapacityIndex(resources, TaintKeys(startup_taint, status_taint, quarantine_taint), trust_unreported=dry_run)
 
     async def serve() -> None:
         async with Api.connect(kubeconfig, dry_run=dry_run) as api, AsyncExitStack() as listeners:
-            context = _context(api, index, namespace or api.namespace)
+            home = namespace or api.namespace
+            context = _context(api, index, home)
             guards, rejections = FleetGuards(context, gpu_stack, max_tainted_percent), Rejections(context)
             duties: list[Duty] = [context.events, guards, Quarantine(context, rejections, guards, quarantine_delay)]
             duties.append(Explanations(context, NAME))
@@ -100,9 +110,16 @@ def controller(
                 *map(watch, (REPLICA_SETS, DEPLOYMENTS, STATEFUL_SETS, JOBS, DISRUPTION_BUDGETS)),
             ]
             jobs = [*(each.run() for each in context.watches), _lead(context, duties)]
-            await listeners.enter_async_context(listening(host, port, probes(context.problem)))
-            if certificate:
-                routes = [admission.review_route("/validate", admission.Guard(context).review)]
+            own = OwnCertificate(api, webhook_service, home) if webhook_service else None
+            health = probes(lambda: context.problem() or (own.problem() if own else ""))
+            await listeners.enter_async_context(listening(host, port, health))
+            if certificate := own or from_files:
+                lease = SchedulerLease(api, home, scheduler_lease) if scheduler_lease else None
+                jobs += [lease.watch.run()] if lease else []
+                routes = [
+                    admission.review_route("/validate", admission.Guard(context).review),
+                    admission.review_route("/route", Router(index.is_gpu, lease, dry_run).review),
+                ]
                 await listeners.enter_async_context(
                     listening(host, webhook_port, routes, max_body=admission.MOST_BYTES, tls=certificate.context)
                 )

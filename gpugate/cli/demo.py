@@ -17,7 +17,7 @@ def demo(
 
     It needs Linux, but neither Docker nor a GPU.
     """
-    if not all(map(find_spec, ("rattler", "cryptography"))):
+    if not find_spec("rattler"):
         raise GpugateError(
             "the demo needs the demo extra. In a checkout: pip install '.[demo]'; "
             "otherwise install again as 'kube-gpugate[demo] @ <wheel or git URL>'"
