@@ -3,6 +3,7 @@
 import typer
 
 from gpugate.cli.check import check
+from gpugate.cli.cleanup import cleanup
 from gpugate.cli.demo import demo
 from gpugate.cli.options import Context, Namespace
 from gpugate.cli.plan import plan
@@ -23,6 +24,7 @@ app.command()(why)
 app.command()(plan)
 app.command()(check)
 app.command()(release)
+app.command()(cleanup)
 app.command()(demo)
 
 

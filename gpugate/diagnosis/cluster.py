@@ -12,7 +12,7 @@ from gpugate.diagnosis.pods import PodFacts
 from gpugate.objects import Json, Ref, owner
 from gpugate.table import Table
 
-_TEMPLATED = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
+_TEMPLATED = ("Deployment", "ReplicaSet", "StatefulSet", "Job")  # Not DaemonSets: `check` reads the GPU stack's.
 _LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
 _LONGEST_CHAIN = 12  # Owner references can form a loop.
 

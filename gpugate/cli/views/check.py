@@ -1,43 +1,70 @@
-"""Runs the checks and prints their findings. A new check is one line of `CHECKS`."""
+"""Runs the checks and prints their findings."""
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from functools import partial
 
 from gpugate.cli.options import Format, Source
 from gpugate.cli.output import is_data, note, show, show_data, text
-from gpugate.cli.snapshot import take_snapshot
-from gpugate.diagnosis.cluster import Cluster
+from gpugate.cli.snapshot import Snapshot, take_snapshot
+from gpugate.diagnosis.coverage import gated_nodes, is_installed, nodes_without_daemon
 from gpugate.diagnosis.findings import Finding
 from gpugate.diagnosis.overlap import selector_overlaps
-from gpugate.kube.resources import AIBRIX_AUTOSCALERS, AUTOSCALERS, DEPLOYMENTS, STATEFUL_SETS, Resource
+from gpugate.diagnosis.stack import GPU_STACK
+from gpugate.diagnosis.tolerations import daemon_sets, missing_tolerations
+from gpugate.diagnosis.wording import some
+from gpugate.kube.resources import AIBRIX_AUTOSCALERS, AUTOSCALERS, DAEMON_SETS, DEPLOYMENTS, STATEFUL_SETS
+
+# The findings of each check that could be made, under what is so when there are none.
+Results = dict[str, list[Finding]]
 
 
-class Check(NamedTuple):
-    passed: str  # What is so when it finds nothing.
-    needs: tuple[Resource, ...]
-    run: Callable[[Cluster], Iterable[Finding]]
+def show_check(source: Source, output: Format | None, gpu_stack: str) -> list[Finding]:
+    snapshot = take_snapshot(source, (DAEMON_SETS, DEPLOYMENTS, STATEFUL_SETS, AUTOSCALERS, AIBRIX_AUTOSCALERS))
+    results = _from_objects(snapshot, f"{GPU_STACK},{gpu_stack}" if gpu_stack else GPU_STACK)
+    if source.dumps:
+        snapshot.notes.append("permissions and taint removal cannot be checked on a dump")
+    else:
+        import asyncio
 
-
-CHECKS = (
-    Check(
-        "No GPU workload's selector matches another workload's pods.",
-        (DEPLOYMENTS, STATEFUL_SETS, AUTOSCALERS, AIBRIX_AUTOSCALERS),
-        selector_overlaps,
-    ),
-)
-
-
-def show_check(source: Source, output: Format | None) -> list[Finding]:
-    snapshot = take_snapshot(source, list(dict.fromkeys(kind for check in CHECKS for kind in check.needs)))
-    results = [(check, list(check.run(snapshot.cluster))) for check in CHECKS]
-    findings = [finding for _, found in results for finding in found]
+        results |= asyncio.run(_from_server(snapshot, source))
+    findings = [finding for found in results.values() for finding in found]
     if is_data(output):
         show_data(findings, output)
     else:
-        show(text("ok  ", "green") + text(check.passed) for check, found in results if not found)
+        show(text("ok  ", "green") + text(passed) for passed, found in results.items() if not found)
         for finding in findings:
             show([text(finding.check, "bold yellow") + text(f"  {finding.subject}")])
             show(text(f"  {line}") for line in (finding.summary, *finding.details, f"Fix: {finding.fix}"))
     for words in snapshot.notes:
         note(words)
     return findings
+
+
+def _from_objects(snapshot: Snapshot, gpu_stack: str) -> Results:
+    cluster = snapshot.cluster
+    checks = {"No GPU workload's selector matches another workload's pods.": selector_overlaps}
+    if any(each.matches(gpu_stack) for each in daemon_sets(cluster)):
+        checks["The GPU stack tolerates gpugate's taints."] = partial(missing_tolerations, gpu_stack=gpu_stack)
+    else:
+        snapshot.notes.append("no DaemonSet of the GPU stack was found; name yours with --gpu-stack")
+    if is_installed(cluster):
+        checks["Every GPU node has a daemon."] = nodes_without_daemon
+    elif nodes := [node.name for node in gated_nodes(cluster)]:
+        snapshot.notes.append(f"gpugate is not installed, so these GPU nodes have no daemon yet: {some(nodes, 10)}")
+    return {passed: list(run(cluster)) for passed, run in checks.items()}
+
+
+async def _from_server(snapshot: Snapshot, source: Source) -> Results:
+    from gpugate.kube.api import Api
+    from gpugate.kube.preflight import Unchecked, missing_rights, refused_taint_changes
+
+    results = {}
+    async with Api.connect(source.kubeconfig, context=source.context, dry_run=True) as api:
+        for passed, ask in (
+            ("No permission is missing.", missing_rights),
+            ("The API server allows changes to gpugate's taints.", refused_taint_changes),
+        ):
+            try:
+                results[passed] = await ask(api, snapshot.cluster)
+            except Unchecked as why:
+                snapshot.notes.append(str(why))
+    return results

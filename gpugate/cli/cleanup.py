@@ -1,0 +1,50 @@
+"""`gpugate cleanup`: the command line. The work is imported only when it runs."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpugate import flags
+from gpugate.cli.options import Context
+from gpugate.errors import GpugateError
+from gpugate.names import TaintKeys
+
+if TYPE_CHECKING:
+    from gpugate.kube.cleanup import Outcome
+
+
+def cleanup(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be removed, and change nothing.")] = False,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="Where gpugate's Leases are. Default: the context's.")
+    ] = None,
+    kubeconfig: flags.Kubeconfig = None,
+    context: Context = None,
+    startup_taint: flags.StartupTaint = TaintKeys.startup,
+    status_taint: flags.StatusTaint = TaintKeys.status,
+    quarantine_taint: flags.QuarantineTaint = TaintKeys.quarantine,
+) -> None:
+    """Remove gpugate's taints, annotations and condition, and restore the workloads that it changed.
+
+    Uninstall the daemon and the controller first. It is safe to repeat.
+    """
+    import asyncio
+
+    from gpugate.cli.output import errors, show, text
+    from gpugate.kube.api import Api
+    from gpugate.kube.cleanup import Cleanup
+
+    async def clean() -> "Outcome":
+        keys = TaintKeys(startup_taint, status_taint, quarantine_taint)
+        async with Api.connect(kubeconfig, context=context, dry_run=dry_run) as api:
+            return await Cleanup(api, keys, namespace or api.namespace).run()
+
+    done, warnings, failures = asyncio.run(clean())
+    show(text(line + " (dry run)" * dry_run) for line in sorted(done))
+    for kind, style, lines in (("warning", "yellow", warnings), ("error", "red", sorted(failures))):
+        for line in lines:
+            errors.print(text(f"{kind}: {line}", style))
+    if failures:
+        raise GpugateError("some marks are left; mend what is named above and run gpugate cleanup again")
+    if not done:
+        show([text("Nothing of gpugate's is left.")])
