@@ -12,7 +12,7 @@ from gpugate import names
 from gpugate.capacity.demand import pod_demand
 from gpugate.capacity.node import Refusal
 from gpugate.errors import GpugateError
-from gpugate.kube.resources import PODS
+from gpugate.kube.resources import NODES, PODS
 from gpugate.objects import Json, annotations
 from gpugate.telemetry.metrics import meter
 
@@ -51,7 +51,7 @@ class Guard:
         self._context, self._index = context, context.cluster.index
 
     async def review(self, request: Json) -> Json:
-        if problem := self._context.problem():
+        if problem := self._context.problem(only=NODES):
             raise GpugateError(problem)
         obj = request["object"]
         binding = "target" in obj

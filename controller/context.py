@@ -9,6 +9,7 @@ from gpugate.kube.api import Api
 from gpugate.kube.events import Events
 from gpugate.kube.leader import Leader
 from gpugate.kube.listwatch import ListWatch
+from gpugate.kube.resources import Resource
 
 
 @dataclass
@@ -22,8 +23,8 @@ class Context:
     leader: Leader
     watches: list[ListWatch] = field(default_factory=list)  # The views that nothing may be decided without.
 
-    def problem(self) -> str:
-        return next((problem for watch in self.watches if (problem := watch.problem)), "")
+    def problem(self, only: Resource | None = None) -> str:
+        return next((why for watch in self.watches if only in (None, watch.resource) and (why := watch.problem)), "")
 
 
 class Duty(Protocol):

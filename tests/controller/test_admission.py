@@ -14,13 +14,13 @@ from tests import scenario as s
 from tests.scenario import STARTUP
 
 
-async def guard(box, *args):
+async def guard(box, *args, **options):
     """Serves the webhook with the sandbox's own certificate, and returns once the API server calls it."""
     port, cert, key = box.free_port(), box.folder / "webhook.crt", box.folder / "webhook.key"
     shutil.copy(box.ca, cert)
     shutil.copy(box.ca.with_suffix(".key"), key)
     tls = [f"--tls-cert-file={cert}", f"--tls-key-file={key}", f"--webhook-port={port}"]
-    controller = await box.run("controller", *tls, *args)
+    controller = await box.run("controller", *tls, *args, **options)
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
     webhook = {
         "name": "guard.gpugate.io",
@@ -121,3 +121,12 @@ async def test_what_it_refuses_and_what_it_lets_through(api_server):
 
     await controller.kill()
     assert not await refused(box, builders.pod("unguarded", node="closed"))
+
+
+async def test_it_needs_a_current_view_of_nodes_and_of_nothing_else(api_server):
+    box = api_server
+    token = await s.account_token(box, "sees-nodes")
+    await s.allow(box, "sees-nodes", ["nodes"], ["list", "watch"])
+    controller, _ = await guard(box, kubeconfig=box.kubeconfig_for(token), ready=False)
+    assert not await controller.answers("/readyz")
+    assert await refused(box, builders.pod("guarded", node="closed"))
