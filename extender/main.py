@@ -41,6 +41,7 @@ def extender(
 
     async def serve() -> None:
         async with Api.connect(kubeconfig, dry_run=dry_run) as api, AsyncExitStack() as listeners:
+            api.compress = False
             # Daemons in dry-run write no reports, and counting every node as refused would show nothing.
             index = CapacityIndex(resources, TaintKeys(quarantine=quarantine_taint), trust_unreported=dry_run)
             waker, scorer = Waker(api, index), Scorer(index)
@@ -58,7 +59,7 @@ def extender(
                 await waker.run()
 
             health, max_body = probes(problem), max_request_mib << 20
-            verbs = verb_routes(Verbs(index, scorer, waker, dry_run), index.is_gpu, problem, max_body)
+            verbs = verb_routes(Verbs(index, scorer, waker, dry_run), problem, max_body)
             await listeners.enter_async_context(listening(host, port, [*verbs, *health], max_body=max_body))
             if probe_port:
                 await listeners.enter_async_context(listening(probe_host, probe_port, health))

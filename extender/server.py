@@ -1,6 +1,5 @@
 """The HTTP side of the verbs: limits, errors and telemetry."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from time import perf_counter
@@ -10,8 +9,7 @@ from aiohttp import web
 
 from extender import wire
 from extender.verbs import Verbs
-from gpugate.capacity.demand import IsGpu
-from gpugate.telemetry.metrics import meter
+from gpugate.telemetry.metrics import Batched, meter
 from gpugate.telemetry.traces import tracer, traces_wanted
 
 log = logging.getLogger(__name__)
@@ -24,25 +22,26 @@ _Handler = Callable[[web.Request], Awaitable[web.Response]]
 _JSON = {"Content-Type": "application/json"}
 
 
-def verb_routes(verbs: Verbs, is_gpu: IsGpu, problem: Callable[[], str], max_body: int) -> list[web.RouteDef]:
+def verb_routes(verbs: Verbs, problem: Callable[[], str], max_body: int) -> list[web.RouteDef]:
     """While there is a `problem`, the verbs answer with an error, so that the scheduler goes by its own checks."""
 
-    def route(verb: str, answer: Callable[[wire.Call], bytes]) -> web.RouteDef:
-        ok, unavailable, invalid = ({"verb": verb, "outcome": each} for each in ("ok", "unavailable", "invalid"))
-        later = asyncio.get_running_loop().call_soon
+    def route(verb: str, answer: Callable[[bytes], bytes]) -> web.RouteDef:
+        ok, unavailable, invalid = (
+            Batched(_durations, {"verb": verb, "outcome": each}) for each in ("ok", "unavailable", "invalid")
+        )
 
         async def handle(request: web.Request) -> web.Response:
             started = perf_counter()
             try:
                 if (request.content_length or 0) > max_body:
                     raise web.HTTPRequestEntityTooLarge(max_body)
-                call = wire.read_call(await request.read(), is_gpu)
+                body = await request.read()
                 if why := problem():
                     log.warning("the scheduler is left to its own checks: %s", why)
                     # Only the filter's reply has a place for an error.
                     outcome, response = unavailable, _error(200 if verb == "filter" else 503, _NOT_CURRENT)
                 else:
-                    outcome, response = ok, web.Response(body=answer(call), headers=_JSON)
+                    outcome, response = ok, web.Response(body=answer(body), headers=_JSON)
             except web.HTTPRequestEntityTooLarge:
                 outcome, response = invalid, _refuse(413, f"the body is larger than {max_body >> 20} MiB")
             except wire.BadRequest as error:
@@ -50,7 +49,7 @@ def verb_routes(verbs: Verbs, is_gpu: IsGpu, problem: Callable[[], str], max_bod
             except wire.WRONG_SHAPE as error:
                 cause = f"node names must be strings and Pod.metadata an object, nested at most 250 deep ({error})"
                 outcome, response = invalid, _refuse(400, cause)
-            later(_durations.record, perf_counter() - started, outcome)  # After the reply has been sent.
+            outcome.record(perf_counter() - started)
             return response
 
         return web.post(f"/{verb}", _traced(verb, handle) if traces_wanted() else handle)

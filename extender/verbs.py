@@ -1,12 +1,12 @@
 """The three verbs, answered from memory. None reserves anything: the scheduler repeats calls and keeps the count."""
 
-from collections import Counter
 from itertools import compress
 
 import orjson
 
 from extender import wire
 from extender.waker import Waker
+from gpugate.capacity.demand import gpu_demand, pod_demand
 from gpugate.capacity.filtering import Filter
 from gpugate.capacity.index import CapacityIndex
 from gpugate.capacity.scoring import Scorer
@@ -22,17 +22,17 @@ class Verbs:
 
     def __init__(self, index: CapacityIndex, scorer: Scorer, waker: Waker, dry_run: bool) -> None:
         self._filter, self._scorer = Filter(index), scorer
-        self._waker, self._dry_run = waker, dry_run
-        self._refused = Counter(closed=0, full=0, preemption=0)
+        self._waker, self._dry_run, self._is_gpu = waker, dry_run, index.is_gpu
+        self._refused = {"closed": 0, "full": 0, "preemption": 0}
         counter(
             "gpugate_extender_refused_nodes",
             "Candidate nodes refused",
             lambda: [(count, {"why": why}) for why, count in self._refused.items()],
         )
 
-    def filter(self, call: wire.Call) -> bytes:
-        names, nodes = wire.candidates(call.args)
-        gpus = call.demand.gpus
+    def filter(self, body: bytes) -> bytes:
+        args, pod, gpus = wire.read_call(body, gpu_demand, self._is_gpu)
+        names, nodes = wire.candidates(args)
         passes, full, closed = self._filter.sort(gpus, names)
         self._refused["full"] += len(full)
         self._refused["closed"] += len(closed)
@@ -51,30 +51,32 @@ class Verbs:
             }
         )
         if names and not kept:
-            sampled_badly = len(names) >= _SMALLEST_SAMPLE and self._filter.passes_anywhere(gpus)
-            self._waker.refused(call.pod, gpus, names, sampled_badly=sampled_badly)
+            sampled_badly = len(names) >= _SMALLEST_SAMPLE and bool(self._filter.passing(gpus))
+            self._waker.refused(pod, gpus, names, sampled_badly=sampled_badly)
         else:
-            self._waker.passed(call.pod)
+            self._waker.passed(pod)
         return reply
 
-    def prioritize(self, call: wire.Call) -> bytes:
-        names, _ = wire.candidates(call.args)
-        scores = {} if self._dry_run else self._scorer.scores(call.pod, call.demand, names)
+    def prioritize(self, body: bytes) -> bytes:
+        args, pod, demand = wire.read_call(body, pod_demand, self._is_gpu)
+        names, _ = wire.candidates(args)
+        scores = {} if self._dry_run else self._scorer.scores(pod, demand, names)
         return orjson.dumps([{"Host": name, "Score": score} for name, score in scores.items()])
 
-    def preempt(self, call: wire.Call) -> bytes:
+    def preempt(self, body: bytes) -> bytes:
         """The scheduler picks victims by its own filters alone, and would delete them on a node that we then refuse."""
-        offered, gpus = wire.victims(call.args), call.demand.gpus
+        args, pod, gpus = wire.read_call(body, gpu_demand, self._is_gpu)
+        offered = wire.victims(args)
         kept = {
             node: chosen
             for node, chosen in offered.items()
-            if chosen["Pods"] and self._filter.passes_without(gpus, node, (pod["UID"] for pod in chosen["Pods"]))
+            if chosen["Pods"] and self._filter.passes_without(gpus, node, (each["UID"] for each in chosen["Pods"]))
         }
         self._refused["preemption"] += len(offered) - len(kept)
         if self._dry_run:
             kept = offered
         if offered and not kept:
-            self._waker.refused(call.pod, gpus, offered, preempting=True)
+            self._waker.refused(pod, gpus, offered, preempting=True)
         else:
-            self._waker.passed(call.pod)
+            self._waker.passed(pod)
         return orjson.dumps({"NodeNameToMetaVictims": kept})

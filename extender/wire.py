@@ -1,13 +1,16 @@
 """Reads the scheduler's requests. Their keys are Go's capitalised field names, and unused ones arrive as null."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import orjson
 
-from gpugate.capacity.demand import Demand, IsGpu, pod_demand
+from gpugate.capacity.demand import IsGpu
 from gpugate.capacity.quantity import QuantityError
 from gpugate.errors import GpugateError
 from gpugate.objects import Json
+
+T = TypeVar("T")
 
 MOST_CANDIDATES = 100_000
 # What indexing into JSON of the wrong shape raises. Checking shapes first would cost every good request.
@@ -18,13 +21,8 @@ class BadRequest(GpugateError):
     pass
 
 
-class Call(NamedTuple):
-    args: Json
-    pod: Json
-    demand: Demand
-
-
-def read_call(body: bytes, is_gpu: IsGpu) -> Call:
+def read_call(body: bytes, measure: Callable[[Json, IsGpu], T], is_gpu: IsGpu) -> tuple[Json, Json, T]:
+    """The arguments, the pod among them, and what `measure` makes of its requests."""
     try:
         args = orjson.loads(body)
     except orjson.JSONDecodeError as error:
@@ -33,7 +31,7 @@ def read_call(body: bytes, is_gpu: IsGpu) -> Call:
     if type(pod) is not dict:
         raise BadRequest('the body must be a JSON object with a "Pod" object')
     try:
-        return Call(args, pod, pod_demand(pod, is_gpu))
+        return args, pod, measure(pod, is_gpu)
     except QuantityError as error:
         raise BadRequest(f"Pod has a bad resource request: {error}") from None
     except WRONG_SHAPE as error:

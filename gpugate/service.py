@@ -31,7 +31,10 @@ def run_service(name: str, log_level: str, main: Callable[[], Job]) -> None:
 
     start_logs(log_level)
     start_traces(name)
-    gc.freeze()  # The imported modules are most of the heap; collections need not walk them again.
+    # What we hold has no cycles, and a collection that walks it stalls the event loop. So collect seldom: parsing one
+    # request or one slice of a list stays under this threshold.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
     uvloop.run(until_stopped())
 
 

@@ -12,6 +12,7 @@ from gpugate.objects import Json, condition
 
 Amounts = tuple[tuple[str, int], ...]
 IsGpu = Callable[[str], bool]
+_Read = Callable[[dict[str, str]], dict[str, int]]
 
 
 class Demand(NamedTuple):
@@ -27,7 +28,7 @@ class Demand(NamedTuple):
 def gpu_resources(patterns: str = names.GPU_RESOURCES) -> IsGpu:
     """A test for resource names, from comma-separated shell patterns."""
     expression = re.compile("|".join(fnmatch.translate(pattern.strip()) for pattern in patterns.split(",")))
-    return lambda resource: expression.match(resource) is not None
+    return lru_cache(maxsize=1024)(lambda resource: expression.match(resource) is not None)
 
 
 def is_finished(pod: Json) -> bool:
@@ -37,53 +38,69 @@ def is_finished(pod: Json) -> bool:
 
 def pod_demand(pod: Json, is_gpu: IsGpu) -> Demand:
     """Also takes a pod template, where limits have not yet been copied to requests."""
-    spec = pod["spec"]
+    return _shared(_effective(pod, _thousandths), is_gpu)
+
+
+def gpu_demand(pod: Json, is_gpu: IsGpu) -> Amounts:
+    """The same as `pod_demand(...).gpus`, for less: it reads no other resource."""
+
+    def gpus_only(quantities: dict[str, str]) -> dict[str, int]:
+        return {name: milli(quantities[name]) for name in filter(is_gpu, quantities)}
+
+    return _shared(_effective(pod, gpus_only), is_gpu).gpus
+
+
+def _effective(pod: Json, read: _Read) -> Amounts:
+    spec, status = pod["spec"], pod.get("status") or {}
     steady: dict[str, int] = {}
     peak: dict[str, int] = {}
     for container in spec.get("initContainers") or ():
         if container.get("restartPolicy") == "Always":
-            _add(steady, _running_requests(pod, container, "initContainerStatuses"))
+            _add(steady, _requests(container, read, pod, status.get("initContainerStatuses")))
         else:  # It runs beside the sidecars that come before it.
-            _raise_to(peak, {name: amount + steady.get(name, 0) for name, amount in _requests(container).items()})
+            own = _requests(container, read, pod, None)
+            _raise_to(peak, {name: amount + steady.get(name, 0) for name, amount in own.items()})
     for container in spec.get("containers") or ():
-        _add(steady, _running_requests(pod, container, "containerStatuses"))
-    _raise_to(steady, peak)
+        _add(steady, _requests(container, read, pod, status.get("containerStatuses")))
+    if peak:
+        _raise_to(steady, peak)
     if pod_level := spec.get("resources"):
-        steady = _thousandths(pod_level.get("limits")) | steady | _thousandths(pod_level.get("requests"))
+        steady = read(pod_level.get("limits") or {}) | steady | read(pod_level.get("requests") or {})
     if overhead := spec.get("overhead"):
-        _add(steady, _thousandths(overhead))
-    return _shared(tuple(steady.items()), is_gpu)
+        _add(steady, read(overhead))
+    return tuple(steady.items())
 
 
 @lru_cache(maxsize=8192)
 def _shared(thousandths: Amounts, is_gpu: IsGpu) -> Demand:
     """Pods of one shape share one Demand, which keeps the index small."""
-    total = {name: in_scheduler_units(name, amount) for name, amount in thousandths if amount} | {"pods": 1}
+    total = {name: in_scheduler_units(name, amount) for name, amount in thousandths if amount}
+    total["pods"] = 1
     ordered = tuple(sorted(total.items()))
-    gpus = tuple(each for each in ordered if is_gpu(each[0]))
+    gpus = tuple([each for each in ordered if is_gpu(each[0])])
     return Demand(gpus, ordered, total.get("cpu", 0), total.get("memory", 0))
 
 
-def _requests(container: Json) -> dict[str, int]:
+def _requests(container: Json, read: _Read, pod: Json, statuses: list[Json] | None) -> dict[str, int]:
     resources = container.get("resources") or {}
-    return _thousandths((resources.get("limits") or {}) | (resources.get("requests") or {}))
-
-
-def _running_requests(pod: Json, container: Json, statuses: str) -> dict[str, int]:
-    """A container that is being resized in place counts as the larger of what it has and what it wants."""
-    wanted = _requests(container)
-    for status in pod.get("status", {}).get(statuses) or ():
+    asked = (resources.get("limits") or {}) | (resources.get("requests") or {})
+    wanted = read(asked)
+    for status in statuses or ():
         if status["name"] == container["name"] and "resources" in status:
-            held = _thousandths(status["resources"].get("requests"))
-            _raise_to(held, _thousandths(status.get("allocatedResources")))
+            # A container that is being resized in place counts as the larger of what it has and what it wants.
+            has, granted = status["resources"].get("requests") or {}, status.get("allocatedResources") or {}
+            if has.items() <= asked.items() >= granted.items():
+                break
+            held = read(has)
+            _raise_to(held, read(granted))
             if condition(pod, "PodResizePending").get("reason") == "Infeasible":
                 return wanted | held
             _raise_to(wanted, held)
     return wanted
 
 
-def _thousandths(quantities: dict[str, str] | None) -> dict[str, int]:
-    return {name: milli(quantity) for name, quantity in quantities.items()} if quantities else {}
+def _thousandths(quantities: dict[str, str]) -> dict[str, int]:
+    return {name: milli(quantity) for name, quantity in quantities.items()}
 
 
 def _add(total: dict[str, int], more: dict[str, int]) -> None:

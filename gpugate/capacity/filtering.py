@@ -1,20 +1,21 @@
-"""Sorts candidate nodes into those that pass and those that are refused. The loops over candidates all run in C."""
+"""Sorts candidate nodes into those that pass and those that are refused, from sets that follow the index."""
 
+from collections import OrderedDict
 from collections.abc import Iterable
-from itertools import compress, repeat
+from itertools import filterfalse
+from operator import length_hint
 from typing import NamedTuple
 
 from gpugate.capacity.demand import Amounts
 from gpugate.capacity.index import CapacityIndex, NodeState
 from gpugate.capacity.node import Refusal
-from gpugate.capacity.views import Views
 
-_PASSES, _FULL, _CLOSED = range(3)
-_ONLY = [bytes(code == wanted for code in range(256)) for wanted in (_PASSES, _FULL, _CLOSED)]
+_MOST_REQUESTS = 64  # A cluster sees a handful of distinct GPU requests.
+_FULL, _UNKNOWN = Refusal.FULL.value, Refusal.NO_REPORT.value
 
 
 class Sorted(NamedTuple):
-    passes: bytes  # A flag for each candidate, in order.
+    passes: bytearray  # A flag for each candidate, in order.
     full: dict[str, str]  # Preemption could help on these,
     closed: dict[str, str]  # and not on these.
 
@@ -22,25 +23,31 @@ class Sorted(NamedTuple):
 class Filter:
     def __init__(self, index: CapacityIndex) -> None:
         self._index = index
-        self._codes = Views(index, _code)
-        self._reasons: Views[None, str] = Views(index, lambda _, state: str(state.closed))
+        self._passing: OrderedDict[Amounts, set[str]] = OrderedDict()
+        self._reasons: dict[str, str] = {}  # What to say of each node, should it not pass.
+        index.listeners.append(self._update)
+        for state in index.states.values():
+            self._update(state)
 
     def sort(self, gpus: Amounts, candidates: list[str]) -> Sorted:
-        if not gpus:  # A pod that names the resource with a count of 0 is sent to us too.
-            return Sorted(b"\1" * len(candidates), {}, {})
-        codes = bytes(map(self._codes[gpus].get, candidates, repeat(_CLOSED)))
-        full: dict[str, str] = {}
-        closed: dict[str, str] = {}
-        if _FULL in codes:
-            full = dict.fromkeys(compress(candidates, codes.translate(_ONLY[_FULL])), Refusal.FULL.value)
-        if _CLOSED in codes:
-            refused = list(compress(candidates, codes.translate(_ONLY[_CLOSED])))
-            reasons = map(self._reasons[None].get, refused, repeat(Refusal.NO_REPORT.value))
-            closed = dict(zip(refused, reasons, strict=True))
-        return Sorted(codes.translate(_ONLY[_PASSES]), full, closed)
+        result = passes, full, closed = Sorted(bytearray(b"\1" * len(candidates)), {}, {})
+        if gpus:  # A pod that names the resource with a count of 0 is sent to us too.
+            # One pass, in C, that stops only at a refused node. What the iterator has left is that node's position.
+            rest, reasons = reversed(candidates), self._reasons
+            for name in filterfalse(self.passing(gpus).__contains__, rest):
+                passes[length_hint(rest)] = 0
+                reason = reasons.get(name, _UNKNOWN)
+                (full if reason is _FULL else closed)[name] = reason
+        return result
 
-    def passes_anywhere(self, gpus: Amounts) -> bool:
-        return _PASSES in self._codes[gpus].values()
+    def passing(self, gpus: Amounts) -> set[str]:
+        if gpus in self._passing:
+            self._passing.move_to_end(gpus)
+        else:
+            self._passing[gpus] = {name for name, state in self._index.states.items() if not state.refusal(gpus)}
+            if len(self._passing) > _MOST_REQUESTS:
+                self._passing.popitem(last=False)
+        return self._passing[gpus]
 
     def passes_without(self, gpus: Amounts, node: str, victims: Iterable[str]) -> bool:
         """Whether the node would pass once the pods with these UIDs were gone."""
@@ -59,7 +66,10 @@ class Filter:
                 used[resource] -= count
         return not NodeState(node, used=used, confirmed=state.confirmed).shortfall(gpus)
 
-
-def _code(gpus: Amounts, state: NodeState) -> int:
-    refusal = state.refusal(gpus)
-    return _PASSES if refusal is None else _FULL if refusal is Refusal.FULL else _CLOSED
+    def _update(self, state: NodeState) -> None:
+        if state.facts:
+            self._reasons[state.name] = state.closed.value if state.closed else _FULL
+        else:
+            self._reasons.pop(state.name, None)
+        for gpus, passing in self._passing.items():
+            (passing.discard if state.refusal(gpus) else passing.add)(state.name)

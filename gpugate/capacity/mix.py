@@ -56,12 +56,11 @@ class Mix:
         return shares
 
     def _sighting(self, pod: Json) -> _Sighting | None:
-        spec = pod["spec"]
-        limits = (each.get("resources", {}).get("limits", ()) for each in spec["containers"])
-        if not any(any(map(self._is_gpu, each)) for each in limits) or is_finished(pod):
-            return None
-        demand = pod_demand(pod, self._is_gpu)
-        return _shared_sighting(demand, NodeSelector.of(spec)) if demand.gpus else None
+        for container in pod["spec"]["containers"]:  # A quick look first, since most pods have no GPU.
+            if any(map(self._is_gpu, container.get("resources", {}).get("limits", ()))) and not is_finished(pod):
+                demand = pod_demand(pod, self._is_gpu)
+                return _shared_sighting(demand, NodeSelector.of(pod["spec"])) if demand.gpus else None
+        return None
 
     def _changed(self, old: _Sighting | None, new: _Sighting | None) -> None:
         if new:

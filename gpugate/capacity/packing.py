@@ -10,6 +10,7 @@ Worth is worked out ahead, on a grid, so that a request is a few array operation
 
 import struct
 from itertools import repeat
+from math import inf
 from typing import NamedTuple
 from zlib import crc32
 
@@ -25,19 +26,19 @@ from gpugate.capacity.selectors import NodeSelector
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
-# A node is a row of free GPUs, CPU and memory, its kind, and its place among equals. The first four are positions in
-# one look-up table, which has a section for each; half of a section is for amounts that a pod takes below zero.
-_ROW = struct.Struct("5q")
+# A node is a row of free GPUs, CPU and memory, its kind, and a small cost that settles ties. The first four are
+# positions in one look-up table, which has a section for each, and room for what a pod takes below zero. Kinds are
+# numbered in pairs: in use, then empty.
+_ROW, _TAKEN = struct.Struct("4qd"), struct.Struct("8q")
 _LARGEST = 4095
-_ZERO = tuple((2 * section + 1) * (_LARGEST + 1) for section in range(4))
+_ZERO = tuple(2 * section * (_LARGEST + 1) for section in range(4))
 _NO_ROOM = _ROW.pack(*_ZERO, 0)
-# Kinds are numbered in threes: in use, empty, and a gap. Adding one to a kind in use thus names its empty twin.
-_MOST_KINDS = _LARGEST // 3
+_MOST_KINDS = _LARGEST // 2
 
 _DEAREST = 1e3  # The most that a GPU can be worth to one shape.
-_PER_FREE_GPU, _TIE = 1 << 20, 1e-9  # Among equals, the fullest node wins, and always the same one.
+_TIE = 1e-3  # For each free GPU, and a part of it by name: the fullest node wins, and always the same one.
 _OPENING = 1e5  # For an empty node while one like it has room: it could take a large pod, or be scaled away.
-_SHUNNED = int(1e6 / _TIE)  # For a PreferNoSchedule taint, which our score would otherwise outweigh.
+_SHUNNED = 1e6  # For a PreferNoSchedule taint, which our score would otherwise outweigh.
 
 
 class Prices(NamedTuple):
@@ -53,7 +54,8 @@ class Packer:
     def __init__(self, resource: str, keys: frozenset[str]) -> None:
         self.keys = keys
         self._resource = resource
-        self._rows: dict[str, bytes] = {}
+        # With a key that is no string, a dict keeps each hash beside its key, and look-ups miss the cache less.
+        self._rows: dict[str | None, bytes] = {None: _NO_ROOM}
         self._kinds: dict[tuple[object, ...], int] = {}
         self._examples: list[NodeFacts] = []
         self._prices: Prices | None = None
@@ -75,39 +77,44 @@ class Packer:
         gpus = state.free(self._resource)
         cpu = (facts.allocatable.get("cpu", 0) - used.get("cpu", 0)) // CPU_STEP
         memory = (facts.allocatable.get("memory", 0) - used.get("memory", 0)) // MEMORY_STEP
-        place = gpus * _PER_FREE_GPU + crc32(state.name.encode()) % _PER_FREE_GPU
+        tie = _TIE * (gpus + crc32(state.name.encode()) / 2**32)
         for taint in facts.taints:
             if taint.effect == "PreferNoSchedule":
-                place += _SHUNNED
+                tie += _SHUNNED
         self._rows[state.name] = _ROW.pack(
-            _ZERO[0] + min(gpus, _LARGEST),
+            min(gpus, _LARGEST),
             _ZERO[1] + max(0, min(cpu, _LARGEST)),
             _ZERO[2] + max(0, min(memory, _LARGEST)),
-            _ZERO[3] + 3 * self._kind(facts, size) + (gpus == size),
-            min(place, 1 << 62),
+            _ZERO[3] + 2 * self._kind(facts, size) + (gpus == size),
+            tie,
         )
 
     def free(self, candidates: list[str]) -> Integers:
-        free: Integers = self._columns(candidates)[0] - _ZERO[0]
+        free: Integers = self._columns(candidates)[0]
         return free
 
-    def costs(self, gpus: int, demand: Demand, candidates: list[str]) -> Floats:
-        """Lower is better, and infinite where the GPUs are not free. Call `price` first."""
-        assert self._prices
-        columns = self._columns(candidates)
-        taken = (gpus, -(-demand.cpu // CPU_STEP), -(-demand.memory // MEMORY_STEP), 0)
-        before_and_after = columns[:4, None] - np.array([((0,), (min(each, _LARGEST + 1),)) for each in taken])
-        free = before_and_after[0] - _ZERO[0]
-        worth = self._prices.worth.take(np.add.reduce(self._prices.cells.take(before_and_after))) * free
-        costs: Floats = worth[0] - worth[1] + columns[4] * _TIE
-        too_full = free[1] < 0
+    def cheapest(self, gpus: int, demand: Demand, candidates: list[str], count: int) -> list[str]:
+        """Up to `count` of the nodes that have the GPUs free, best first. Call `price` first."""
+        prices, columns = self._prices, self._columns(candidates)
+        assert prices
+        cpu, memory = -(-demand.cpu // CPU_STEP), -(-demand.memory // MEMORY_STEP)
+        taken = _TAKEN.pack(0, min(gpus, _LARGEST), 0, min(cpu, _LARGEST), 0, min(memory, _LARGEST), 0, 0)
+        states = columns[:4, None] - np.ndarray((4, 2, 1), np.int64, taken)  # Before and after.
+        worth = prices.worth.take(np.add.reduce(prices.cells.take(states)), mode="clip") * states[0]
+        costs = worth[0] - worth[1] + columns[4].view(np.float64)
         # A pod that is heavier than most may open a node, where it would strand GPUs that a lighter one can use.
-        if taken[1] <= self._prices.usual_cpu * gpus and taken[2] <= self._prices.usual_memory * gpus:
-            kinds, opening = columns[3] - _ZERO[3], np.zeros(3 * len(self._examples) + 3)
-            opening[kinds[~too_full] + 1] = _OPENING
-            costs += opening.take(kinds)
-        costs[too_full] = np.inf
-        return costs
+        light, kinds = cpu <= prices.usual_cpu * gpus and memory <= prices.usual_memory * gpus, columns[3]
+        chosen: list[str] = []
+        weighed = set()
+        while len(chosen) < count and costs.item(best := costs.argmin()) < inf:
+            if light and (kind := kinds.item(best)) & 1 and kind not in weighed:
+                weighed.add(kind)
+                if costs.min(where=kinds == kind - 1, initial=inf) < inf:
+                    costs[kinds == kind] += _OPENING
+                    continue
+            chosen.append(candidates[best])
+            costs[best] = inf
+        return chosen
 
     def price(self, shares: dict[Shape, float]) -> None:
         shares = shares or {Shape(1, 0, 0, NodeSelector()): 1.0}
@@ -121,19 +128,20 @@ class Packer:
 
         grid = (len(classes), *(len(each) + 1 for each in steps))
         strides = np.cumprod((*grid[1:], 1)[::-1])[::-1]
-        cells = np.zeros(_ZERO[3] + _LARGEST + 1, np.int64)
+        cells = np.zeros(_ZERO[3] + 2 * (_LARGEST + 1), np.int64)
+        cells[-_LARGEST:] = np.prod(grid)  # Too few GPUs lead past the grid, to an infinite cost.
         for zero, thresholds, stride in zip(_ZERO, steps, strides[1:], strict=False):
             section = cells[zero : zero + _LARGEST + 1]
             section[thresholds] = stride
             section.cumsum(out=section)
-        cells[_ZERO[3] :][: 3 * len(masks)] = np.repeat([classes[mask] * strides[0] for mask in masks], 3)
+        cells[_ZERO[3] :][: 2 * len(masks)] = np.repeat([classes[mask] * strides[0] for mask in masks], 2)
         corners = (
             np.arange(len(classes))[:, None],
             *(each.searchsorted(need) + 1 for each, need in zip(steps, needs, strict=True)),
         )
 
         fleet = np.frombuffer(b"".join(self._rows.values()), np.int64).reshape(-1, 5).T
-        free = fleet[0] - _ZERO[0]
+        free = fleet[0]
         room = np.bincount(cells.take(fleet[:4]).sum(0), free, np.prod(grid)).reshape(grid)
         room = np.flip(_running_totals(np.flip(room, (1, 2, 3))), (1, 2, 3))
         # As a shape's room shrinks against the fleet's, its price rises steeply. One GPU more keeps it finite.
@@ -141,7 +149,7 @@ class Packer:
         worth = np.zeros(grid)
         weights = np.array(list(shares.values()))
         np.add.at(worth, corners, allowed * np.minimum(weights * scarcity**2, _DEAREST))
-        self._prices = Prices(cells, _running_totals(worth).ravel(), *_usual(needs, weights))
+        self._prices = Prices(cells, np.append(_running_totals(worth), inf), *_usual(needs, weights))
 
     def _columns(self, candidates: list[str]) -> Integers:
         rows = b"".join(map(self._rows.get, candidates, repeat(_NO_ROOM)))
@@ -160,7 +168,7 @@ def _usual(needs: Integers, weights: Floats) -> tuple[float, float]:
     """The mean CPU and memory for each GPU, with room for the shapes' rounding. Unbounded until a shape is common."""
     known = needs[1:].any(0)
     if not known.any():
-        return np.inf, np.inf
+        return inf, inf
     cpu, memory = np.average(needs[1:, known] / needs[0, known], 1, weights[known]) * 1.125 + 1
     return float(cpu), float(memory)
 

@@ -6,7 +6,6 @@ which spread, cannot close. It is always the same one, so a burst fills it even 
 
 from functools import cache, lru_cache
 from itertools import compress
-from math import inf
 
 import numpy as np
 
@@ -41,7 +40,7 @@ class Scorer:
         spec = pod["spec"]
         if not (demand.gpus and candidates) or _has_wishes_about_other_pods(spec):
             return {}
-        if wishes := preferences_of(spec):
+        if "affinity" in spec and (wishes := preferences_of(spec)):
             likings = list(map(self._liking(wishes), candidates))
             candidates = list(compress(candidates, map(max(likings).__eq__, likings)))
         resource, gpus = demand.gpus[0]
@@ -50,14 +49,7 @@ class Scorer:
             free = packer.free(candidates)
             emptiest = [at for at in np.argsort(-free)[:_MOST_SPREAD_OVER].tolist() if free[at] >= gpus]
             return {candidates[at]: int(10 * free[at] // free[emptiest[0]]) for at in emptiest}
-        costs, scores = packer.costs(gpus, demand, candidates), dict[str, int]()
-        for score in _PACKING_SCORES:
-            best = costs.argmin()
-            if costs[best] == inf:
-                break
-            scores.setdefault(candidates[best], score)
-            costs[best] = inf
-        return scores
+        return dict(zip(packer.cheapest(gpus, demand, candidates, len(_PACKING_SCORES)), _PACKING_SCORES, strict=False))
 
     def _packer(self, resource: str) -> Packer:
         packer = self._packers.get(resource)
@@ -94,7 +86,8 @@ class Scorer:
 
 def _has_wishes_about_other_pods(spec: Json) -> bool:
     """The scheduler weighs these by small margins that any score of ours would swamp."""
-    affinity = spec.get("affinity") or {}
-    return any((affinity.get(kind) or {}).get(_SOFT) for kind in ("podAffinity", "podAntiAffinity")) or any(
-        each.get("whenUnsatisfiable") == "ScheduleAnyway" for each in spec.get("topologySpreadConstraints") or ()
-    )
+    for kind, rules in (spec.get("affinity") or {}).items():
+        if kind != "nodeAffinity" and rules and rules.get(_SOFT):
+            return True
+    spreads = spec.get("topologySpreadConstraints")
+    return any(each.get("whenUnsatisfiable") == "ScheduleAnyway" for each in spreads) if spreads else False

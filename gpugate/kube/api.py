@@ -3,6 +3,7 @@
 The library's raw mode has no timeout and does not raise on an error status; both are added here, once.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from copy import copy
@@ -19,6 +20,7 @@ from yarl import URL
 
 from gpugate.errors import GpugateError
 from gpugate.kube.credentials import Credentials, load_credentials
+from gpugate.kube.slices import slices
 from gpugate.objects import Json
 
 REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=10)
@@ -46,6 +48,7 @@ class Api:
         self._transport = RESTClientObject(self._configuration)
         self._fence: Callable[[], None] = lambda: None
         self.dry_run = dry_run
+        self.compress = True  # Inflating a page stalls the event loop, which a server of quick answers cannot afford.
 
     @classmethod
     @asynccontextmanager
@@ -82,13 +85,15 @@ class Api:
             return None
 
     async def pages(self, path: str, **params: str) -> AsyncIterator[Json]:
-        """One consistent list, a page at a time."""
+        """One consistent list, in small pages, with a turn for other tasks after each."""
         params = {"limit": str(PAGE_SIZE), **params}
         while True:
-            page = await self._call("GET", path, params, timeout=LIST_TIMEOUT)
+            async with self._open("GET", path, params, LIST_TIMEOUT) as response:
+                for page in slices(await response.read()):
+                    page["items"] = page.get("items") or []
+                    yield page
+                    await asyncio.sleep(0)
             params["continue"] = page["metadata"].get("continue", "")
-            page["items"] = page.get("items") or []
-            yield page
             if not params["continue"]:
                 return
 
@@ -121,10 +126,9 @@ class Api:
         params: dict[str, str],
         body: Json | None = None,
         content_type: str = "application/json",
-        timeout: aiohttp.ClientTimeout = REQUEST_TIMEOUT,
     ) -> Json:
         data = None if body is None else orjson.dumps(body)
-        async with self._open(method, path, params, timeout, data, content_type) as response:
+        async with self._open(method, path, params, REQUEST_TIMEOUT, data, content_type) as response:
             answer: Json = orjson.loads(await response.read())
             return answer
 
@@ -140,6 +144,8 @@ class Api:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         async def send() -> aiohttp.ClientResponse:
             headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "gpugate"}
+            if not self.compress:
+                headers["Accept-Encoding"] = "identity"
             if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
                 headers["Authorization"] = token.strip()
             if method != "GET":

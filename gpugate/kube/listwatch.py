@@ -1,6 +1,7 @@
 """Keeps tables equal to what the API server holds, and knows when it cannot vouch for them."""
 
 import asyncio
+import itertools
 import random
 import time
 from collections.abc import Iterable
@@ -21,7 +22,7 @@ WATCH_SECONDS = 45
 SILENCE_MARGIN = 10
 # A view outlives its connection by this long, which covers a reconnect or the gap between two pages.
 GRACE_SECONDS = 10
-_OBJECTS_BETWEEN_YIELDS = 25
+_EVENTS_IN_A_ROW = 8  # Reading from a full buffer never gives other tasks a turn.
 
 _running: WeakSet["ListWatch"] = WeakSet()
 _expiries = meter.create_counter("gpugate_watch_expiries", description="Answers of 410, each of which costs a new list")
@@ -81,11 +82,8 @@ class ListWatch:
     async def _relist(self) -> None:
         relists = [Relist(table) for table in self._tables]
         async for page in self._api.pages(self._path, **self._selectors):
-            items = page["items"]
-            for start in range(0, len(items), _OBJECTS_BETWEEN_YIELDS):
-                for relist in relists:
-                    relist.add(items[start : start + _OBJECTS_BETWEEN_YIELDS])
-                await asyncio.sleep(0)
+            for relist in relists:
+                relist.add(page["items"])
             if self.fresh:  # The old view is served while its successor arrives; a stale one is not revived.
                 self._heard(GRACE_SECONDS)
         for relist in relists:
@@ -103,9 +101,12 @@ class ListWatch:
             # A 200 alone proves nothing, since an expired version is reported inside the stream.
             established = loop.call_later(0.5, self._heard, silence)
             try:
+                turns = itertools.cycle(range(_EVENTS_IN_A_ROW))
                 async for event in events:
                     self._apply(event["type"], event["object"])
                     self._heard(silence)
+                    if not next(turns):
+                        await asyncio.sleep(0)
             finally:
                 established.cancel()
 

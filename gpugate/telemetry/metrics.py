@@ -1,6 +1,8 @@
 """Metrics through OpenTelemetry, served in the Prometheus format. No metric has a label for a pod."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from typing import ClassVar
 
 from opentelemetry import metrics
 
@@ -25,6 +27,28 @@ def counter(name: str, description: str, read: Read) -> None:
     meter.create_observable_counter(name, [_observed(read)], description=description)
 
 
+class Batched:
+    """One series of a histogram. Its values reach the SDK in batches, which keeps that cost off the request."""
+
+    _SIZE = 64
+    every: ClassVar[list["Batched"]] = []
+
+    def __init__(self, histogram: metrics.Histogram, labels: Mapping[str, str]) -> None:
+        self._histogram, self._labels = histogram, labels
+        self._values: list[float] = []
+        self.every.append(self)
+
+    def record(self, value: float) -> None:
+        self._values.append(value)
+        if len(self._values) == self._SIZE:
+            asyncio.get_running_loop().call_soon(self.flush)
+
+    def flush(self) -> None:
+        for value in self._values:
+            self._histogram.record(value, self._labels)
+        self._values.clear()
+
+
 def start_metrics() -> Callable[[], bytes]:
     """Returns what renders a scrape."""
     from opentelemetry.exporter.prometheus import PrometheusMetricReader
@@ -33,7 +57,13 @@ def start_metrics() -> Callable[[], bytes]:
 
     reader = PrometheusMetricReader(disable_target_info=True, scope_info_enabled=False)
     metrics.set_meter_provider(MeterProvider([reader], exemplar_filter=AlwaysOffExemplarFilter()))
-    return generate_latest
+
+    def scrape() -> bytes:
+        for series in Batched.every:
+            series.flush()
+        return generate_latest()
+
+    return scrape
 
 
 def _observed(read: Read) -> Callable[[metrics.CallbackOptions], list[metrics.Observation]]:
