@@ -60,9 +60,9 @@ class ListWatch:
 
     async def _follow(self) -> None:
         """Returns, which resets the back-off, only after a watch that lasted."""
-        started = None
+        started, resuming = None, bool(self._version)
         try:
-            if not self._version:
+            if not resuming:
                 await self._relist()
             started = time.monotonic()
             await self._watch()
@@ -75,7 +75,10 @@ class ListWatch:
             if status == HTTPStatus.GONE:
                 _expiries.add(1, {"resource": self.resource.plural})
             self._fresh_until = min(self._fresh_until, time.monotonic() + GRACE_SECONDS)
-            if started is None or time.monotonic() - started < 1 or status is None:
+            if status == HTTPStatus.GONE and resuming:
+                # A server that has restarted says this first. It is back, so the outage's long pause would be wasted.
+                await self._follow()
+            elif started is None or time.monotonic() - started < 1 or status is None:
                 self._error = str(error)
                 raise
 

@@ -88,6 +88,16 @@ async def test_an_expired_version_brings_a_relist_that_is_swapped_in_whole(tmp_p
         assert watch.fresh
 
 
+async def test_an_expiry_after_an_outage_is_relisted_without_another_pause(tmp_path, caplog):
+    caplog.set_level("DEBUG", "gpugate.kube.retry")
+    script = [page("10", "old"), 503, 503, 410, page("20", "new"), 410, page("30", "newer")]
+    async with scripted(tmp_path, *script) as (_, names, _, _):
+        assert names() == ["newer"]
+    # Each pause is logged. The second 410 gets one, or a server that expires every version would be listed in a loop.
+    pauses = [record.args[1].status for record in caplog.get_records("call") if record.name == "gpugate.kube.retry"]
+    assert pauses == [503, 503, 410]
+
+
 async def test_a_bookmark_moves_the_version_and_a_429_costs_no_relist(tmp_path):
     bookmark = {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "12"}}}
     async with scripted(tmp_path, page("10", "a"), [bookmark], 429) as (_, names, asked, _):
