@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+# The sandbox's version, as in `make test KUBERNETES=1.30`.
+ifdef KUBERNETES
+export GPUGATE_SANDBOX_KUBERNETES := $(KUBERNETES)
+endif
 
-.PHONY: install demo test lint format bench chaos
+.PHONY: install demo test test-gate test-image manifests lint format bench chaos
 
 install: $(READY)
 
@@ -17,6 +21,17 @@ demo: $(READY)
 # The cluster tests mostly wait for the kubelet, so more workers than cores pay off.
 test: $(READY)
 	$(BIN)/pytest --numprocesses 6 --dist loadgroup $(ARGS)
+
+# What the support table in docs/install.md rests on.
+test-gate:
+	$(MAKE) test ARGS="tests/readiness tests/extender tests/install/test_lifecycle.py tests/install/test_policies.py $(ARGS)"
+
+# Not part of `make test`, since it installs every dependency anew.
+test-image: $(READY)
+	$(BIN)/pytest tests/install/image.py
+
+manifests: $(READY)
+	$(BIN)/python manifests/generate.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from secrets import token_hex
 from typing import NamedTuple
 
 from cryptography import x509
@@ -21,7 +22,8 @@ class Pair(NamedTuple):
 
 def self_signed(subject: str, hosts: Iterable[x509.GeneralName], lifetime: timedelta) -> Pair:
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, subject[-64:])])
+    # OpenSSL tries only the first certificate of a name in a bundle.
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"{subject[:55]} {token_hex(4)}")])
     certificate = (
         x509.CertificateBuilder()
         .subject_name(name)

@@ -57,9 +57,11 @@ def rights_of(command: str, args: list[str], namespace: str) -> list[Right]:
         return [
             *_watching(NODES, PODS, *workloads, resources.DISRUPTION_BUDGETS),
             *(Right("get", NODES), Right("patch", NODES), Right("get", PODS), Right("create", EVENTS)),
+            Right("list", EVENTS),
             Right("create", LEASES, namespace=namespace),
             *(Right(verb, LEASES, namespace=namespace, name=lease) for verb in ("get", "update")),
-            *[Right("delete", PODS)] * ("--delete-rejected-pods" in args),
+            *[Right("delete", PODS)] * bool({"--delete-rejected-pods", "--unblock-rollouts"} & set(args)),
+            *[Right("patch", DEPLOYMENTS)] * ("--unblock-rollouts" in args),
         ]
     return []
 
