@@ -1,7 +1,5 @@
 """Counts the pods that a side's kubelets reject, as they fail: each goes when its Deployment does."""
 
-from collections import Counter
-
 from benchmarks.chaos.side import Side
 from controller.blame import Rejection
 from gpugate import names
@@ -17,14 +15,14 @@ class Losses:
         rejections: Table[Rejection] = Table(lambda pod: Rejection.of(pod, is_gpu), self._changed)
         self.watch = ListWatch(side.box.api, PODS, rejections, fields="status.phase=Failed")
         self._seen: set[str] = set()
-        self._by_node: Counter[str] = Counter()
+        self._fresh: list[Rejection] = []
 
-    def take(self) -> Counter[str]:
-        """By node, since the last call."""
-        taken, self._by_node = self._by_node, Counter()
+    def take(self) -> list[Rejection]:
+        """Those since the last call."""
+        taken, self._fresh = self._fresh, []
         return taken
 
     def _changed(self, _old: Rejection | None, new: Rejection | None) -> None:
         if new and new.ref.uid not in self._seen:
             self._seen.add(new.ref.uid)
-            self._by_node[new.node] += 1
+            self._fresh.append(new)

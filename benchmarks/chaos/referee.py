@@ -17,6 +17,7 @@ AUDIT_PAUSE_SECONDS = 0.5
 @dataclass
 class Outcome:
     fault: Fault
+    began: float = 0  # On the wall clock, like a pod's start time.
     ended: float | None = None
     sign: Sign | None = None
     recovery: float | None = None  # Seconds from its end until every check held.
@@ -41,6 +42,7 @@ async def play_round(side: Side, faults: Sequence[Fault]) -> list[Outcome]:
 async def _strike(side: Side, outcome: Outcome) -> None:
     fault = outcome.fault
     await asyncio.sleep(fault.at)
+    outcome.began = time.time()
     if fault.on_node:
         await NODE_FAULTS[fault.kind](side, side.hosts[fault.node], fault)
     else:
@@ -58,16 +60,16 @@ async def _judge(side: Side, outcomes: list[Outcome]) -> None:
     if not due or not all(each.ended for each in control):
         return
     unmet = [finding for each in control for finding in await _unmet(each)]
-    began = time.monotonic()
+    asked = time.monotonic()
     findings = unmet or await audit(side)
     for outcome in due:
         others = {each.fault.node for each in outcomes if each.fault.on_node and each is not outcome}
         own = [finding for finding in findings if finding.node not in others]
         deadline = max((each.ended or 0) + LIMITS[each.fault.kind] for each in (outcome, *control))
-        if began > deadline:
+        if asked > deadline:
             outcome.failures = own or [Finding(Check.RECOVERY, "", "the checks held only after the deadline")]
         elif not own:
-            outcome.recovery = began - (outcome.ended or 0)
+            outcome.recovery = asked - (outcome.ended or 0)
 
 
 async def _unmet(outcome: Outcome) -> list[Finding]:

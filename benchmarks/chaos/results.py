@@ -11,6 +11,7 @@ from rich.table import Table
 
 from benchmarks.chaos.referee import Outcome
 from benchmarks.chaos.schedule import LIMITS, Kind
+from controller.blame import Rejection
 from gpugate.objects import Json
 from gpugate.sandbox.programs import kubernetes_version
 
@@ -23,11 +24,13 @@ TARGET_RATIO = 50
 class Record:
     round: int
     kind: Kind
-    node: str | None
-    beside: Kind | None  # The control fault in the same round.
-    lost: dict[str, int]  # By side, like the next two.
-    recovery: dict[str, float | None]
-    failures: dict[str, list[str]]
+    node: str | None = None
+    beside: Kind | None = None  # The control fault in the same round.
+    # The rest are by side.
+    lost: dict[str, int] = field(default_factory=dict)
+    lost_running: dict[str, int] = field(default_factory=dict)  # Those of them that had started before the fault.
+    recovery: dict[str, float | None] = field(default_factory=dict)
+    failures: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass
@@ -44,27 +47,28 @@ class Results:
         """The stock cluster's lateness is recorded, and fails nothing."""
         return [record for record in self.records if record.failures["gpugate"]]
 
-    def add_round(self, played: Mapping[str, tuple[Sequence[Outcome], Counter[str]]]) -> None:
+    def add_round(self, played: Mapping[str, tuple[Sequence[Outcome], Sequence[Rejection]]]) -> None:
         """A lost pod counts against the fault on its node, or else against the round's control fault."""
         self.rounds += 1
         faults = [outcome.fault for outcome in played["gpugate"][0]]
-        control = next((fault.kind for fault in faults if not fault.on_node), None)
-        struck = {fault.node for fault in faults if fault.on_node}
-        rest = {side: sum(lost[node] for node in lost.keys() - struck) for side, (_, lost) in played.items()}
-        if not control:
-            self.lost_elsewhere.update(rest)
-        for position, fault in enumerate(faults):
-            outcomes = {side: each[position] for side, (each, _) in played.items()}
-            record = Record(
-                self.rounds,
-                fault.kind,
-                node=fault.node if fault.on_node else None,
-                beside=control if fault.on_node else None,
-                lost={side: lost[fault.node] for side, (_, lost) in played.items()} if fault.on_node else rest,
-                recovery={side: each.recovery and round(each.recovery, 1) for side, each in outcomes.items()},
-                failures={side: list(map(str, each.failures)) for side, each in outcomes.items()},
-            )
-            self.records.append(record)
+        control = next((fault for fault in faults if not fault.on_node), None)
+        struck = {fault.node: fault for fault in faults if fault.on_node}
+        records = {
+            fault: Record(self.rounds, fault.kind, fault.node, control.kind if control else None)
+            if fault.on_node
+            else Record(self.rounds, fault.kind)
+            for fault in faults
+        }
+        for side, (outcomes, lost) in played.items():
+            self.lost_elsewhere[side] += sum(struck.get(pod.node, control) is None for pod in lost)
+            for outcome in outcomes:
+                own = [pod for pod in lost if struck.get(pod.node, control) == outcome.fault]
+                record = records[outcome.fault]
+                record.lost[side] = len(own)
+                record.lost_running[side] = sum(pod.time < int(outcome.began) for pod in own)
+                record.recovery[side] = outcome.recovery and round(outcome.recovery, 1)
+                record.failures[side] = list(map(str, outcome.failures))
+        self.records += records.values()
 
     def as_json(self) -> Json:
         targeted = [record for record in self.records if record.kind in TARGET_KINDS]
@@ -76,6 +80,7 @@ class Results:
             "pods": self.pods,
             "seconds": self.seconds,
             "host": {"kubernetes": kubernetes_version(), "cores": os.cpu_count(), "machine": platform.machine()},
+            "load_average": round(os.getloadavg()[2], 1),
             "plugin_and_gpu_faults": {
                 "target_ratio": TARGET_RATIO,
                 "all": _comparison(targeted),
@@ -122,6 +127,7 @@ def _summary(kind: Kind, records: Sequence[Record]) -> Json:
         "faults": len(records),
         "failed": failed,
         "lost": _lost(records),
+        "lost_running": {side: sum(record.lost_running[side] for record in records) for side in SIDES},
         "recovery": recovery,
         "limit": LIMITS[kind],
     }

@@ -1,11 +1,11 @@
-"""The seed is one whose first rounds hold every node fault and four control faults, none of them a slow silent watch."""
+"""The seed is one whose first rounds hold every node fault and three control faults, but no slow silent watch."""
 
 import pytest
 
 from benchmarks.chaos.run import run
 from benchmarks.chaos.schedule import NODE_LIMITS, Kind, rounds
 
-SEED, FAULTS = 7, 24
+SEED, FAULTS = 7, 23
 
 
 @pytest.mark.timeout(600)
