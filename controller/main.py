@@ -13,8 +13,10 @@ from controller.closures import Closures
 from controller.context import Context, Duty
 from controller.explanations import Explanations
 from controller.guards import FleetGuards
+from controller.optional import OptionalWatch
 from controller.quarantine import Quarantine
 from controller.rejections import Rejections
+from controller.rollouts import PATIENCE_SECONDS, RolloutPatrol
 from controller.routing import Router, SchedulerLease
 from controller.sweeper import Sweeper
 from controller.usage import export_usage
@@ -33,12 +35,14 @@ from gpugate.kube.resources import (
     DEPLOYMENTS,
     DISRUPTION_BUDGETS,
     JOBS,
+    NAMESPACES,
     NODES,
     PODS,
     REPLICA_SETS,
     STATEFUL_SETS,
     Resource,
 )
+from gpugate.kube.rollouts import ROLLOUT_KINDS
 from gpugate.names import TaintKeys
 from gpugate.service import listening, probes, run_service, run_together
 from gpugate.table import Table
@@ -63,6 +67,12 @@ def controller(
         bool, typer.Option("--delete-rejected-pods", help="Delete rejected pods that their ReplicaSet has replaced.")
     ] = False,
     deletes_per_second: Annotated[float, typer.Option(min=0.01, help="Rate of that clean-up.")] = 5,
+    rollout_patience: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long a deadlock lasts before it is named or unblocked.")
+    ] = PATIENCE_SECONDS,
+    unblock_rollouts: Annotated[
+        bool, typer.Option(help="Unblock the rollouts that opt in. Without it, no workload is ever changed.")
+    ] = True,
     tls_cert_file: Annotated[Path | None, typer.Option(help="Serve the webhooks, with this certificate.")] = None,
     tls_key_file: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
     webhook_service: Annotated[
@@ -96,6 +106,7 @@ def controller(
             guards, rejections = FleetGuards(context, gpu_stack, max_tainted_percent), Rejections(context)
             duties: list[Duty] = [context.events, guards, Quarantine(context, rejections, guards, quarantine_delay)]
             duties.append(Explanations(context, NAME))
+            duties.append(RolloutPatrol(context, rollout_patience, unblock=unblock_rollouts))
             if delete_rejected_pods:
                 duties.append(Sweeper(context, rejections, deletes_per_second))
 
@@ -110,6 +121,9 @@ def controller(
                 *map(watch, (REPLICA_SETS, DEPLOYMENTS, STATEFUL_SETS, JOBS, DISRUPTION_BUDGETS)),
             ]
             jobs = [*(each.run() for each in context.watches), _lead(context, duties)]
+            watched = {each.resource for each in context.watches}
+            optional = (each for each in (NAMESPACES, *ROLLOUT_KINDS) if each not in watched)
+            jobs += [OptionalWatch(api, each, context.cluster).run() for each in optional]
             own = OwnCertificate(api, webhook_service, home) if webhook_service else None
             health = probes(lambda: context.problem() or (own.problem() if own else ""))
             await listeners.enter_async_context(listening(host, port, health))

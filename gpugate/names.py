@@ -16,6 +16,7 @@ POLICY = "gpugate.io/policy"
 WAKE = "gpugate.io/woken"
 ROUTE = "gpugate.io/route"
 UNBLOCK_ROLLOUT = "gpugate.io/unblock-rollout"
+ORIGINAL_VALUES = "gpugate.io/original-values"
 SCHEDULER = "gpugate"
 
 GPU = "nvidia.com/gpu"

@@ -14,6 +14,7 @@ from gpugate.diagnosis.cluster import api_group
 from gpugate.errors import GpugateError
 from gpugate.kube.api import Api, ApiError
 from gpugate.kube.resources import NAMESPACES, NODES, PODS, Resource
+from gpugate.kube.rollouts import KNATIVE_SERVICES, KNATIVE_TRAFFIC
 
 
 async def list_once(source: Source, extra: Sequence[Resource], owners: bool) -> Snapshot:
@@ -54,6 +55,9 @@ class Listing:
                     self._tried.add((api_group(api_version), kind))
                     if found := await self._discover(api_version, kind):
                         await self._read_allowed(found)
+            for resource in KNATIVE_TRAFFIC if self.scopes.get(KNATIVE_SERVICES) else ():
+                if resource not in self.scopes:
+                    await self._read_allowed(resource)
         self._snapshot.now = time.time()
         return self._snapshot
 

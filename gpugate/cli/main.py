@@ -8,7 +8,9 @@ from gpugate.cli.demo import demo
 from gpugate.cli.options import Context, Namespace
 from gpugate.cli.plan import plan
 from gpugate.cli.release import release
+from gpugate.cli.rollouts import rollouts
 from gpugate.cli.status import status
+from gpugate.cli.unblock import unblock
 from gpugate.cli.why import why
 from gpugate.errors import GpugateError
 from gpugate.flags import Kubeconfig
@@ -22,6 +24,8 @@ app = typer.Typer(
 app.command()(status)
 app.command()(why)
 app.command()(plan)
+app.command()(rollouts)
+app.command()(unblock)
 app.command()(check)
 app.command()(release)
 app.command()(cleanup)

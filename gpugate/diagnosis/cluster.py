@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from gpugate import names
 from gpugate.capacity.demand import is_finished, pod_demand
 from gpugate.capacity.index import CapacityIndex
 from gpugate.diagnosis.constraints import Aversion
 from gpugate.diagnosis.pods import PodFacts
-from gpugate.objects import Json, Ref, owner
+from gpugate.objects import Json, Ref, annotations, owner
 from gpugate.table import Table
 
 _TEMPLATED = ("Deployment", "ReplicaSet", "StatefulSet", "Job")  # Not DaemonSets: `check` reads the GPU stack's.
@@ -133,6 +134,7 @@ class Cluster:
         above = owner(obj)
         template = obj.get("spec", {}).get("template") if kind in _TEMPLATED else None
         ordinary = template and (above is None or above.kind in ("Deployment", "CronJob"))
+        ordinary = ordinary and names.ORIGINAL_VALUES not in annotations(obj)  # We have something to put back on it.
         if template and ordinary and not pod_demand({"spec": template.get("spec", {})}, self.index.is_gpu).gpus:
             return Record(Ref.to(api_version, kind, obj), above, None)
         meta = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}

@@ -30,9 +30,11 @@ class Obstacle(Enum):
 class Trial:
     """A what-if on top of the cluster, which it never changes. Make a new one when the cluster has changed."""
 
-    def __init__(self, cluster: Cluster, without: Iterable[PodFacts] = ()) -> None:
+    def __init__(self, cluster: Cluster, without: Iterable[PodFacts] = (), among: Iterable[str] | None = None) -> None:
+        """With `among`, only the nodes of those names exist."""
         self.cluster = cluster
-        known = sorted(cluster.index.known_nodes(), key=lambda pair: pair[0].name)
+        states = map(cluster.index.states.get, sorted(cluster.index.states if among is None else among))
+        known = [(state.facts, state) for state in states if state and state.facts]
         self.nodes = [(facts, _as_schedulers_see_it(facts, state)) for facts, state in known]
         self.states = {state.name: state for _, state in self.nodes}
         self._added: defaultdict[str, Counter[str]] = defaultdict(Counter)

@@ -1,6 +1,6 @@
 """Whether manifests would fit now, later or never. They are placed in order, so each takes room from the next."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from gpugate.diagnosis.fit import Trial
 from gpugate.diagnosis.judge import judge
 from gpugate.diagnosis.pods import Ask, PodFacts
 from gpugate.diagnosis.podsets import PodSet
+from gpugate.diagnosis.rollouts.kinds import Rollouts
+from gpugate.diagnosis.rollouts.prediction import predict_deadlock
 from gpugate.diagnosis.survey import Survey, sites_of
 from gpugate.diagnosis.verdicts import Explanation, Verdict
 from gpugate.diagnosis.why import doubted
@@ -49,13 +51,10 @@ class Forecast:
     explanation: Explanation
 
 
-# Each sees a forecast for a workload that already has pods, and may replace it with how the change would roll out.
-CHANGE_RULES: tuple[Callable[[Cluster, Forecast], Forecast | None], ...] = ()
-
-
 class Planner:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._rollouts = Rollouts(cluster, 0)
         self._trial = Trial(cluster)
         self._sites = sites_of(self._trial)
         self._tolerating = any(key.startswith(_TOLERATING_PROVIDERS) for s in self._sites for key in s.facts.labels)
@@ -73,10 +72,11 @@ class Planner:
         wanted = self._wanted(pod_sets)
         outcomes = [self._place(ref.namespace, each) for each in wanted]
         _, when, found = max(outcomes, key=lambda outcome: list(When).index(outcome[1]))
-        forecast = Forecast(ref, manifest, wanted, replaces, sum(outcome[0] for outcome in outcomes), when, found)
-        for rule in CHANGE_RULES if replaces else ():
-            forecast = rule(self._cluster, forecast) or forecast
-        return forecast
+        if replaces and when in (When.NOW, When.UNKNOWN):
+            sizes = [(each.ask, each.replicas) for each in wanted]
+            if deadlock := predict_deadlock(self._rollouts, manifest, sizes, replaces):
+                when, found = _when(deadlock.verdict), deadlock
+        return Forecast(ref, manifest, wanted, replaces, sum(outcome[0] for outcome in outcomes), when, found)
 
     def _wanted(self, pod_sets: Sequence[PodSet]) -> tuple[Wanted, ...]:
         """The largest first, as they are the hardest to place."""

@@ -1,7 +1,6 @@
 """Why a pod is where it is: the capacity verdict, checked against what the scheduler and the kubelet have said."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 
 from gpugate.capacity.node import Refusal
@@ -10,12 +9,10 @@ from gpugate.diagnosis.cluster import Cluster
 from gpugate.diagnosis.fit import Trial
 from gpugate.diagnosis.judge import judge
 from gpugate.diagnosis.pods import Ask, Complaint, PodFacts
+from gpugate.diagnosis.rollouts.explaining import Deadlocks
 from gpugate.diagnosis.survey import Survey, sites_of
 from gpugate.diagnosis.verdicts import Explanation, Verdict
 from gpugate.diagnosis.wording import amounts, counted, some
-
-# Each is asked about a pod that other pods keep waiting, and may know of a deeper cause in the pod's own workload.
-WORKLOAD_RULES: tuple[Callable[["Explainer", PodFacts], Explanation | None], ...] = ()
 
 # A running scheduler has said something of a pod well within this time.
 SCHEDULER_PATIENCE = 60
@@ -38,6 +35,7 @@ class Explainer:
         self._trial = Trial(cluster)
         self._sites = sites_of(self._trial)
         self._reporting = {site.name for site in self._sites if site.facts.report or site.facts.exempt}
+        self._deadlocks = Deadlocks(cluster, now)
         self._judged: dict[Ask, Explanation] = {}
 
     def explain(self, pod: PodFacts) -> Explanation:
@@ -56,7 +54,7 @@ class Explainer:
         if found.verdict is Verdict.FITS:
             return self._unless_held(pod, found)
         if found.verdict.needs_room:
-            found = next((deeper for rule in WORKLOAD_RULES if (deeper := rule(self, pod))), found)
+            found = self._deadlocks.explain(pod) or found
         if pod.nominated:
             return replace(found, details=(*found.details, f"The scheduler is making room for it on {pod.nominated}."))
         return found

@@ -1,5 +1,6 @@
 """Kubernetes events. They are queued, so that posting one never delays or fails the work that it describes."""
 
+import asyncio
 import logging
 import time
 from typing import NamedTuple
@@ -36,6 +37,11 @@ class Events:
     async def run(self) -> None:
         self._waiting = 0
         await self._queue.run()
+
+    async def flushed(self) -> None:
+        """For a command that is about to exit."""
+        while self._waiting:
+            await asyncio.sleep(0.02)
 
     def post(self, about: Ref, reason: str, message: str, *, warning: bool = False) -> None:
         message = f"(dry run) {message}" if self._api.dry_run else message
