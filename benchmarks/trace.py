@@ -5,11 +5,10 @@ import random
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.fleet import MODEL
 from gpugate.errors import GpugateError
 from gpugate.objects import Json
 from gpugate.sandbox import builders
-
-MODEL = "nvidia.com/gpu.product"
 
 
 class Row(NamedTuple):

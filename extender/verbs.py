@@ -1,10 +1,12 @@
 """The three verbs, answered from memory. None reserves anything: the scheduler repeats calls and keeps the count."""
 
+from contextlib import suppress
 from itertools import compress
 
 import orjson
 
 from extender import wire
+from extender.sieve import RawNames, Sieve
 from extender.waker import Waker
 from gpugate.capacity.demand import gpu_demand, pod_demand
 from gpugate.capacity.filtering import Filter
@@ -21,7 +23,7 @@ class Verbs:
     """In dry-run every node passes and none is scored; refusals are only counted."""
 
     def __init__(self, index: CapacityIndex, scorer: Scorer, waker: Waker, dry_run: bool) -> None:
-        self._filter, self._scorer = Filter(index), scorer
+        self._filter, self._sieve, self._scorer = Filter(index), Sieve(index), scorer
         self._waker, self._dry_run, self._is_gpu = waker, dry_run, index.is_gpu
         self._refused = {"closed": 0, "full": 0, "preemption": 0}
         counter(
@@ -31,31 +33,43 @@ class Verbs:
         )
 
     def filter(self, body: bytes) -> bytes:
+        if not self._dry_run and (cut := RawNames.cut_from(body)):
+            # A list that the sieve cannot take, or that leaves the pod no node, is read in the ordinary way.
+            with suppress(ValueError, wire.BadRequest):
+                if reply := self._filter_sieved(*cut):
+                    return reply
         args, pod, gpus = wire.read_call(body, gpu_demand, self._is_gpu)
         names, nodes = wire.candidates(args)
         passes, full, closed = self._filter.sort(gpus, names)
-        self._refused["full"] += len(full)
-        self._refused["closed"] += len(closed)
         kept: list[str] | list[Json] = names if nodes is None else nodes
-        if self._dry_run:
-            full = closed = {}
-        elif full or closed:
+        if (full or closed) and not self._dry_run:
             kept = list(compress(names, passes)) if nodes is None else list(compress(nodes, passes))
-        reply = orjson.dumps(
-            {
-                "Nodes": None if nodes is None else {"items": kept},
-                "NodeNames": kept if nodes is None else None,
-                "FailedNodes": full,
-                "FailedAndUnresolvableNodes": closed,
-                "Error": "",
-            }
-        )
+        reply = self._reply(kept, full, closed) if nodes is None else self._reply(None, full, closed, {"items": kept})
         if names and not kept:
             sampled_badly = len(names) >= _SMALLEST_SAMPLE and bool(self._filter.passing(gpus))
             self._waker.refused(pod, gpus, names, sampled_badly=sampled_badly)
         else:
             self._waker.passed(pod)
         return reply
+
+    def _filter_sieved(self, names: RawNames, rest: bytes) -> bytes | None:
+        args, pod, gpus = wire.read_call(rest, gpu_demand, self._is_gpu)
+        if args.get("NodeNames") != [] or len(names) > wire.MOST_CANDIDATES:
+            return None
+        passes, full, closed = self._filter.sort(gpus, names.not_in(self._sieve.table(gpus)))
+        if passes.count(0) == len(names):
+            return None
+        self._waker.passed(pod)
+        return self._reply(names.keeping(passes), full, closed)
+
+    def _reply(self, names: object, full: dict[str, str], closed: dict[str, str], nodes: Json | None = None) -> bytes:
+        self._refused["full"] += len(full)
+        self._refused["closed"] += len(closed)
+        if self._dry_run:
+            full = closed = {}
+        return orjson.dumps(
+            {"Nodes": nodes, "NodeNames": names, "FailedNodes": full, "FailedAndUnresolvableNodes": closed, "Error": ""}
+        )
 
     def prioritize(self, body: bytes) -> bytes:
         args, pod, demand = wire.read_call(body, pod_demand, self._is_gpu)

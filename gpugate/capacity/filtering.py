@@ -4,7 +4,6 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from itertools import filterfalse
 from operator import length_hint
-from typing import NamedTuple
 
 from gpugate.capacity.demand import Amounts
 from gpugate.capacity.index import CapacityIndex, NodeState
@@ -12,12 +11,6 @@ from gpugate.capacity.node import Refusal
 
 _MOST_REQUESTS = 64  # A cluster sees a handful of distinct GPU requests.
 _FULL, _UNKNOWN = Refusal.FULL.value, Refusal.NO_REPORT.value
-
-
-class Sorted(NamedTuple):
-    passes: bytearray  # A flag for each candidate, in order.
-    full: dict[str, str]  # Preemption could help on these,
-    closed: dict[str, str]  # and not on these.
 
 
 class Filter:
@@ -29,8 +22,11 @@ class Filter:
         for state in index.states.values():
             self._update(state)
 
-    def sort(self, gpus: Amounts, candidates: list[str]) -> Sorted:
-        result = passes, full, closed = Sorted(bytearray(b"\1" * len(candidates)), {}, {})
+    def sort(self, gpus: Amounts, candidates: list[str]) -> tuple[bytearray, dict[str, str], dict[str, str]]:
+        """A flag for each candidate that passes; then the reasons where preemption could help, and where it cannot."""
+        passes = bytearray(b"\1" * len(candidates))
+        full: dict[str, str] = {}
+        closed: dict[str, str] = {}
         if gpus:  # A pod that names the resource with a count of 0 is sent to us too.
             # One pass, in C, that stops only at a refused node. What the iterator has left is that node's position.
             rest, reasons = reversed(candidates), self._reasons
@@ -38,7 +34,7 @@ class Filter:
                 passes[length_hint(rest)] = 0
                 reason = reasons.get(name, _UNKNOWN)
                 (full if reason is _FULL else closed)[name] = reason
-        return result
+        return passes, full, closed
 
     def passing(self, gpus: Amounts) -> set[str]:
         if gpus in self._passing:

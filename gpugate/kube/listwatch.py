@@ -44,12 +44,14 @@ class ListWatch:
 
     @property
     def fresh(self) -> bool:
-        return time.monotonic() < self._fresh_until
+        return not self.problem
 
     @property
     def problem(self) -> str:
         """Why the tables cannot be trusted, or nothing."""
-        return "" if self.fresh else f"no current view of {self.resource.plural}: {self._error}"
+        if time.monotonic() < self._fresh_until:
+            return ""
+        return f"no current view of {self.resource.plural}: {self._error}"
 
     async def run(self) -> None:
         _running.add(self)

@@ -184,3 +184,31 @@ async def test_a_silent_node_is_refused_on_our_own_clock_unless_most_are(api_ser
     renewing.cancel()
     await s.until(refused, {})
     await s.stays(refused, {}, 10)
+
+
+async def test_a_burst_packs_while_the_watch_lags_and_a_pods_own_wishes_still_hold(box):
+    await s.create(box, *(builders.node(f"n{i}", labels={"zone": "abcd"[i % 4]}) for i in range(40)))
+    async with Link.to(box) as link:
+        await s.with_extender(box, kubeconfig=link.kubeconfig)
+
+        async def place(app, replicas, **options):
+            await s.create(box, builders.deployment(app, replicas, cpu="4", memory="32Gi", **options))
+
+            async def bound():
+                return sum(count for node, count in (await _placements(box, app)).items() if node)
+
+            await s.until(bound, replicas)
+            return await _placements(box, app)
+
+        link.lag = 1
+        used = await place("burst", 80)
+        assert len(used) <= 11
+        link.lag = 0
+        used += await place("opener", 1)
+
+        wanted = next(f"n{i}" for i in range(40) if f"n{i}" not in used)
+        assert await place("choosy", 2, affinity=s.preferring(wanted)) == {wanted: 2}
+        evenly = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}
+        evenly["labelSelector"] = {"matchLabels": {"app": "even"}}
+        assert len({int(node[1:]) % 4 for node in await place("even", 8, topologySpreadConstraints=[evenly])}) == 4
+        assert len(await place("apart", 4, annotations={names.POLICY: "spread"})) == 4
