@@ -91,7 +91,7 @@ class DeploymentRollout(Rollout):
         if limits is None or spec.get("paused") or not self.changed_by(manifest):
             return None
         surge, unavailable = limits
-        enough = max(1, replicas - len(self.new) + 1)
+        enough = max(1, replicas - len(self.new + self.old) + 1)
         return Pace(
             replicas,
             wanted=lambda old: min(replicas, replicas + surge - old),
