@@ -47,6 +47,9 @@ async def test_the_demo_measures_both_clusters_and_keeps_one_until_ctrl_c():
     assert gated < stock
     stock, gated = map(int, row(output, "Pods lost"))
     assert stock > gated == 0
+    assert row(output, "Named as") == ["-", "RolloutDeadlock"]
+    assert [each.split()[0] for each in row(output, "The rollout")] == ["stuck", "finished"]
+    assert row(output, "maxUnavailable afterwards") == ["25%", "25%"]
 
 
 def test_without_its_extra_the_demo_says_how_to_install_it():

@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.table import Table
 
 from gpugate.sandbox import host
-from gpugate.sandbox.demo import new_node, plugin_crash
+from gpugate.sandbox.demo import deadlock, new_node, plugin_crash
 from gpugate.sandbox.demo.stage import Findings, Stage
 from gpugate.sandbox.programs import kubernetes_version, program
 
-SCENES = [new_node.SCENE, plugin_crash.SCENE]
+SCENES = [new_node.SCENE, plugin_crash.SCENE, deadlock.SCENE]
 
 T = TypeVar("T")
 
