@@ -95,7 +95,7 @@ class RolloutPatrol:
             case.named = True
             words = (found.summary, found.needs, found.fix.advice if found.fix else "", *remedies(found))
             self._context.events.post(rollout.ref, "RolloutDeadlock", " ".join(words), warning=True)
-        if self._unblock and (self._may_step(seen, case) or self._may_restore(seen, found)):
+        if self._may_step(seen, case) or self._may_restore(seen, found):
             case.nodes = nodes_of(seen, rollout)
             self._queue.add(rollout.ref)
         return case
@@ -105,14 +105,15 @@ class RolloutPatrol:
         return case.since is not None and time.monotonic() - case.since >= patience
 
     def _may_restore(self, seen: Rollouts, found: Assessment) -> bool:
-        return not self._context.api.dry_run and seen.should_restore(found)
+        return self._unblock and not self._context.api.dry_run and seen.should_restore(found)
 
     def _may_step(self, seen: Rollouts, case: _Case) -> bool:
         found, step = case.found, case.found.step
         if not (self._is_due(case) and seen.opted_in(found.rollout)):
             return False
-        if step is None:
-            self._say_once(case, "UnblockWithheld", f"Not unblocking: {found.hindrance}.")
+        if step is None or not self._unblock:
+            why = found.hindrance or "the controller runs with --no-unblock-rollouts (Helm: controller.unblockRollouts)"
+            self._say_once(case, "UnblockWithheld", f"Not unblocking: {why}.")
             return False
         if self._context.api.dry_run:
             return case.attempts.last is None

@@ -55,10 +55,13 @@ class ListWatch:
 
     async def run(self) -> None:
         _running.add(self)
-        while True:
-            async for attempt in retrying("watch", self.resource.plural, cap=8):
-                with attempt:
-                    await self._follow()
+        try:
+            while True:
+                async for attempt in retrying("watch", self.resource.plural, cap=8):
+                    with attempt:
+                        await self._follow()
+        finally:
+            _running.discard(self)  # A watch that was stopped is not a stale one.
 
     async def _follow(self) -> None:
         """Returns, which resets the back-off, only after a watch that lasted."""
