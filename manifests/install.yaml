@@ -526,7 +526,7 @@ spec:
               memory: 256Mi
             requests:
               cpu: 10m
-              memory: 112Mi
+              memory: 128Mi
           securityContext:
             # Only root may open the kubelet's sockets. It needs no capability for that.
             runAsNonRoot: false

@@ -23,7 +23,10 @@ class _Link(NamedTuple):
 
 
 def daemon_sets(cluster: Cluster) -> list[DaemonSet]:
-    return [DaemonSet.of(each) for each in cluster.objects("apps", "DaemonSet") if "template" in each.get("spec", {})]
+    """Less any that a dump has trimmed to its metadata."""
+    found = cluster.objects("apps", "DaemonSet")
+    pods = (each.get("spec", {}).get("template", {}).get("spec", {}) for each in found)
+    return [DaemonSet.of(each) for each, pod in zip(found, pods, strict=True) if "containers" in pod]
 
 
 def missing_tolerations(cluster: Cluster, gpu_stack: str = GPU_STACK) -> Iterator[Finding]:

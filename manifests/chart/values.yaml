@@ -50,7 +50,7 @@ readiness:
   priorityClassName: system-node-critical
   # No part has a CPU limit: throttling would delay the taint, the scheduler or the API server.
   resources:
-    requests: {cpu: 10m, memory: 112Mi}
+    requests: {cpu: 10m, memory: 128Mi}
     limits: {memory: 256Mi}
 
 controller:

@@ -1,5 +1,6 @@
 """From `helm install` to `helm uninstall`, with each process under the chart's own arguments and account."""
 
+import json
 import re
 import ssl
 from functools import partial
@@ -23,6 +24,11 @@ from tests.scenario import QUARANTINE, STARTUP, STATUS, until
 ENABLED = {names.ENABLED: "true"}
 ROUTED = {"metadata": {"labels": {names.ROUTE: "true"}}}
 MODEL = DEPLOYMENTS.path("model", "default")
+_RECORD = {"kind": "Deployment", "revision": "2", "from": {"maxUnavailable": "25%"}, "to": {"maxUnavailable": 1}}
+HALF_UNBLOCKED = {
+    "metadata": {"annotations": {names.ORIGINAL_VALUES: json.dumps(_RECORD | {"automatic": True})}},
+    "spec": {"strategy": {"rollingUpdate": _RECORD["to"]}},
+}
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 
@@ -105,7 +111,10 @@ async def test_the_chart_is_installed_used_upgraded_and_leaves_the_nodes_as_they
     await until(lambda: s.taints(box, "gpu-1"), [*others, STATUS])
     await machine.power_off()
     await s.patch_node(box, "gpu-1", labels={names.ENABLED: None})
-    said = await release.uninstall()  # The controller is left running, as on a node that is cut off.
+    controller.pause()  # It outlives the uninstall, as on a node that is cut off, in the middle of an unblock.
+    await box.api.patch(MODEL, HALF_UNBLOCKED)
+    said = await release.uninstall()
+    controller.resume()
     assert "default/stranded" in said
     assert f"make sure that {STARTUP} is not registered" in said
     assert (await box.api.get(MODEL))["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] == "25%"
@@ -199,7 +208,7 @@ async def the_opt_in_actions_have_their_rights(world):
     await release_node(box)
     await box.api.patch(MODEL, {"metadata": {"annotations": {names.UNBLOCK_ROLLOUT: "true"}}})
     await until(lambda: s.count(box, "model", "Running"), 0)
-    assert names.ORIGINAL_VALUES in annotations(await box.api.get(MODEL))
+    await s.until_event(box, "UnblockStep")
 
 
 async def release_node(box):
