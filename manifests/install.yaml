@@ -659,7 +659,7 @@ spec:
             timeoutSeconds: 3
           resources:
             limits:
-              memory: 1536Mi
+              memory: 1Gi
             requests:
               cpu: 20m
               memory: 128Mi

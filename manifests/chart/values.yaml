@@ -77,7 +77,7 @@ controller:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
   resources:
     requests: {cpu: 20m, memory: 128Mi}
-    limits: {memory: 1536Mi}
+    limits: {memory: 1Gi}
 
 # Refuses a GPU pod that is created on, or bound to, a closed node. Served by the controller.
 guard:

@@ -76,6 +76,7 @@ async def test_the_chart_is_installed_used_upgraded_and_leaves_the_nodes_as_they
     daemon, extender = await release.daemon(machine), await release.extender()
     controller, scheduler = await release.controller(), await release.scheduler()
     world = SimpleNamespace(box=box, plugin=plugin, extender=extender, controller=controller, others=others)
+    world.scheduler = scheduler
     await s.until_gate(box, "gpu-1", "Confirmed", others)
 
     await gpu_pods_go_through_the_second_scheduler(world)
@@ -173,9 +174,11 @@ async def a_closed_node_is_guarded_and_its_pod_is_woken(world):
     await s.create(box, builders.node("paper", healthy=None))
     await s.create(box, builders.pod("refused", nodeSelector={"kubernetes.io/hostname": "paper"}))
     await s.until_unschedulable(box, "refused", "gpugate: node has no GPU report")
+    world.scheduler.pause()  # Or it might retry in the gap, and place the pod by its own checks.
     await world.extender.stop()
     await world.extender.start()
     await until(lambda: s.metric(world.extender, "gpugate_extender_wakes_total"), 1)
+    world.scheduler.resume()
     await box.api.delete(NODES.path("paper"))
 
 
