@@ -13,7 +13,7 @@ _SEAM = b'},{"metadata":{'
 
 def slices(page: bytes) -> Iterator[Json]:
     """Small pages whose items, in order, are the page's. The last has the page's metadata."""
-    start, opening, metadata = 0, b"", {}
+    start, opening, metadata = 0, b"", Json()
     while (seam := page.find(_SEAM, start + SLICE_BYTES)) > 0:
         try:
             piece = orjson.loads(b"%b%b}]}" % (opening, page[start:seam]))
