@@ -15,11 +15,11 @@ from typing import Self
 
 import aiohttp
 import orjson
-from kubernetes_asyncio.client.rest import RESTClientObject
 from yarl import URL
 
 from gpugate.errors import GpugateError
 from gpugate.kube.credentials import Credentials, load_credentials
+from gpugate.kube.library import RESTClientObject
 from gpugate.kube.slices import slices
 from gpugate.objects import Json
 

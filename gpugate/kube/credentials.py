@@ -4,11 +4,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from kubernetes_asyncio import config
-from kubernetes_asyncio.client.configuration import Configuration
-from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME
-
 from gpugate.errors import GpugateError
+from gpugate.kube.library import SERVICE_TOKEN_FILENAME, Configuration, load_incluster_config, load_kube_config
 
 
 class Credentials(NamedTuple):
@@ -27,9 +24,9 @@ async def load_credentials(kubeconfig: Path | None, context: str | None) -> Cred
         raise GpugateError(f"no kubeconfig at {source}; pass --kubeconfig or set KUBECONFIG")
     try:
         if in_cluster:
-            config.load_incluster_config(configuration)
+            load_incluster_config(configuration)
             return Credentials(configuration, Path(SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip())
-        loader = await config.load_kube_config(source, context, configuration, persist_config=False)
+        loader = await load_kube_config(source, context, configuration, persist_config=False)
         chosen = loader.current_context or {}
         return Credentials(configuration, chosen["context"].get("namespace") or "default")
     except Exception as error:  # The loader raises whatever a malformed file happens to cause.
