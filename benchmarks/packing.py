@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.scheduling import SIDES, packed
 from benchmarks.trace import Row, draw, read_nodes, read_pod_lists
 from gpugate.capacity.demand import pod_demand
 from gpugate.capacity.index import CapacityIndex
@@ -14,6 +15,8 @@ from gpugate.capacity.scoring import Scorer
 from gpugate.objects import Json
 
 SEEDS = 10
+_HARDEST = "gpuspec33"
+_PODS_AT_A_TIME = 16
 
 # Takes the pod, the nodes that it fits on, and the share of each one's GPUs, CPU and memory that would then be in use.
 Choose = Callable[[Row, Integers, Floats], int]
@@ -94,4 +97,14 @@ async def run(traces: Path, seeds: int = SEEDS) -> Json:
             policy: round(statistics.mean(idle_percent(nodes, each, make(seed)) for seed, each in enumerate(draws)), 2)
             for policy, make in policies.items()
         }
-    return {"seeds": seeds, "idle_percent": figures}
+    return {"seeds": seeds, "idle_percent": figures, "real_scheduler": await _on_the_real_scheduler(traces)}
+
+
+async def _on_the_real_scheduler(traces: Path) -> Json:
+    nodes, figures = read_nodes(traces), {}
+    total = sum(node.gpus for node in nodes)
+    pods = [row.pod(f"p{at}") for at, row in enumerate(draw(read_pod_lists(traces)[_HARDEST], total, 0))]
+    for side, gated in SIDES.items():
+        used = await packed((row.node(f"n{at}") for at, row in enumerate(nodes)), pods, _PODS_AT_A_TIME, gated)
+        figures[side] = round(100 - 100 * sum(used.values()) / total, 2)
+    return {"list": _HARDEST, "idle_percent": figures}

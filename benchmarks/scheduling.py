@@ -6,10 +6,8 @@ import statistics
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from benchmarks import fleet, rig
-from benchmarks.trace import draw, read_nodes, read_pod_lists
 from gpugate.capacity.index import CapacityIndex
 from gpugate.kube.listwatch import ListWatch
 from gpugate.kube.resources import PODS
@@ -23,7 +21,7 @@ from gpugate.table import Table
 NODES = 5000
 PODS_A_ROUND = 1000
 ROUNDS = 3
-_REPLAY_STEP = 16
+SIDES = {"stock": False, "gpugate": True}
 
 
 class Outcomes:
@@ -92,17 +90,7 @@ async def packed(nodes: Iterable[Json], pods: list[Json], step: int, gated: bool
         return {name: state.used[GPU] for name, state in outcomes.index.states.items()}
 
 
-async def run(traces: Path | None = None) -> Json:
-    figures: Json = {"pods_a_second": await throughput(), "burst_nodes": {}}
-    sides = (("stock", False), ("gpugate", True))
-    for side, gated in sides:
-        burst = [builders.pod(f"p{serial}", cpu="4", memory="32Gi") for serial in range(80)]
-        figures["burst_nodes"][side] = len(await packed(map(fleet.node, range(40)), burst, len(burst), gated))
-    if traces:
-        nodes = read_nodes(traces)
-        total, figures["replay_idle_percent"] = sum(node.gpus for node in nodes), {}
-        pods = [row.pod(f"p{at}") for at, row in enumerate(draw(read_pod_lists(traces)["gpuspec33"], total, 0))]
-        for side, gated in sides:
-            used = await packed((row.node(f"n{at}") for at, row in enumerate(nodes)), pods, _REPLAY_STEP, gated)
-            figures["replay_idle_percent"][side] = round(100 - 100 * sum(used.values()) / total, 2)
-    return figures
+async def run() -> Json:
+    burst = [builders.pod(f"p{serial}", cpu="4", memory="32Gi") for serial in range(80)]
+    used = {side: await packed(map(fleet.node, range(40)), burst, len(burst), gated) for side, gated in SIDES.items()}
+    return {"pods_a_second": await throughput(), "burst_nodes": {side: len(nodes) for side, nodes in used.items()}}
