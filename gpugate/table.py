@@ -1,6 +1,6 @@
 """What a process remembers of one kind of object: only the facts it needs, by UID."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from gpugate.objects import Json
@@ -41,22 +41,19 @@ class Relist(Generic[T]):
     """Collects how a fresh list differs from a table, so that readers see the old state or the new, never a mix."""
 
     def __init__(self, table: Table[T]) -> None:
-        self._table = table
+        self.table = table
         self._gone = set(table.rows)
         self._changed: dict[str, T] = {}
 
-    def add(self, objects: Iterable[Json]) -> None:
-        parse, rows = self._table.parse, self._table.rows
-        for obj in objects:
-            if (row := parse(obj)) is not None:
-                uid = obj["metadata"]["uid"]
-                self._gone.discard(uid)
-                if row != rows.get(uid):
-                    self._changed[uid] = row
+    def set(self, uid: str, row: T | None) -> None:
+        if row is not None:
+            self._gone.discard(uid)
+            if row != self.table.rows.get(uid):
+                self._changed[uid] = row
 
     def commit(self) -> None:
         # Removals go first: an object may have been made again under the same name.
         for uid in self._gone:
-            self._table.set(uid, None)
+            self.table.set(uid, None)
         for uid, row in self._changed.items():
-            self._table.set(uid, row)
+            self.table.set(uid, row)

@@ -2,20 +2,20 @@
 
 import math
 import re
-from fractions import Fraction
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, Context, Decimal
 from functools import lru_cache
 
 from gpugate.errors import GpugateError
 
-_QUANTITY = re.compile(
-    r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40}))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE]))?", re.ASCII
-)
-_SCALES: dict[str | None, Fraction] = {
-    None: Fraction(1),
-    **{unit: Fraction(1000) ** power for power, unit in enumerate("num kMGTPE", -3)},
-    **{f"{unit}i": Fraction(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
+_QUANTITY = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,12}$)?)([KMGTPE]i|[numkMGTPE])?", re.ASCII)
+_SCALES: dict[str | None, Decimal] = {
+    None: Decimal(1),
+    **{unit: Decimal(1000) ** power for power, unit in enumerate("num kMGTPE", -3)},
+    **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
 }
-_LARGEST = (2**63 - 1) * 1000  # Kubernetes caps quantities here too.
+# The API server stores any size, such as 1e9999. One pod must not be able to make its watchers fail or work hard.
+_ARITHMETIC = Context(prec=60, rounding=ROUND_CEILING, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_LARGEST = (2**63 - 1) * 1000
 
 
 class QuantityError(GpugateError):
@@ -28,11 +28,11 @@ def milli(quantity: str | int | float) -> int:
     match = _QUANTITY.fullmatch(str(quantity).strip())
     if not match:
         raise QuantityError(f"{str(quantity)[:40]!r} is not a Kubernetes quantity, such as 2, 500m or 16Gi")
-    number, exponent, unit = match.groups()
-    value = Fraction(number) * Fraction(10) ** int(exponent or 0) * _SCALES[unit]
+    number, unit = match.groups()
+    value = _ARITHMETIC.multiply(Decimal(number), _SCALES[unit] * 1000)
     if value < 0:
-        raise QuantityError(f"the quantity {quantity} is negative")
-    return min(math.ceil(value * 1000), _LARGEST)
+        raise QuantityError(f"the quantity {str(quantity)[:40]} is negative")
+    return _LARGEST if value > _LARGEST else math.ceil(value)
 
 
 def in_scheduler_units(resource: str, thousandths: int) -> int:

@@ -55,7 +55,11 @@ class Report:
             return None
         if not valid:
             return None
-        optional = {field: raw[key] for field, (key, kind) in _OPTIONAL.items() if type(raw.get(key)) is kind}
+        optional: Json = {
+            field: value
+            for field, (key, kind) in _OPTIONAL.items()
+            if type(value := raw.get(key)) is kind and (kind is str or value in _PLAUSIBLE)
+        }
         return cls(boot_id, healthy, **optional)
 
     def encode(self) -> str:
@@ -64,6 +68,7 @@ class Report:
         return orjson.dumps(raw).decode()
 
 
+_PLAUSIBLE = range(1 << 36)
 _OPTIONAL = {
     "reason": ("reason", str),
     "since": ("since", int),

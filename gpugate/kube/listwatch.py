@@ -2,11 +2,12 @@
 
 import asyncio
 import itertools
+import logging
 import random
 import time
 from collections.abc import Iterable
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from gpugate.kube.api import Api, ApiError
@@ -24,6 +25,9 @@ SILENCE_MARGIN = 10
 GRACE_SECONDS = 10
 _EVENTS_IN_A_ROW = 8  # Reading from a full buffer never gives other tasks a turn.
 
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 _running: WeakSet["ListWatch"] = WeakSet()
 _expiries = meter.create_counter("gpugate_watch_expiries", description="Answers of 410, each of which costs a new list")
 
@@ -91,7 +95,8 @@ class ListWatch:
         relists = [Relist(table) for table in self._tables]
         async for page in self._api.pages(self._path, **self._selectors):
             for relist in relists:
-                relist.add(page["items"])
+                for obj in page["items"]:
+                    relist.set(obj["metadata"]["uid"], self._row(relist.table, obj))
             if self.fresh:  # The old view is served while its successor arrives; a stale one is not revived.
                 self._heard(GRACE_SECONDS)
         for relist in relists:
@@ -123,8 +128,15 @@ class ListWatch:
             raise ApiError(obj.get("code", 0), f"the API server ended the watch: {obj.get('message', '')}")
         if change != "BOOKMARK":
             for table in self._tables:
-                (table.remove if change == "DELETED" else table.put)(obj)
+                table.set(obj["metadata"]["uid"], None if change == "DELETED" else self._row(table, obj))
         self._version = obj["metadata"]["resourceVersion"]
+
+    def _row(self, table: Table[T], obj: Json) -> T | None:
+        try:
+            return table.parse(obj)
+        except Exception:  # Anyone who may create an object could otherwise blind us to all the others.
+            log.exception("left out %s, which cannot be read", self.resource.path_of(obj))
+            return None
 
     def _heard(self, good_for: float) -> None:
         self._last_contact = time.monotonic()

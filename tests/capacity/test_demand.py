@@ -19,16 +19,15 @@ GPU = "nvidia.com/gpu"
         ("1n", 1),
         ("5e-1", 500),
         ("0", 0),
-        ("1e999", (2**63 - 1) * 1000),
+        ("1e-99999999", 1),
+        *[pytest.param(huge, (2**63 - 1) * 1000, id=huge[:9]) for huge in ("1e99999999", "9" * 5000)],
     ],
 )
 def test_every_spelling_of_a_quantity(text, thousandths):
     assert milli(text) == thousandths
 
 
-@pytest.mark.parametrize(
-    "text", ["", "two", "1K", "1ki", "1e", "1 Gi", "-1", "1e99999999", "9" * 5000, "٣", True, None]
-)
+@pytest.mark.parametrize("text", ["", "two", "1K", "1ki", "1e", "1 Gi", "-1", "1e3k", "٣", True, None])
 def test_what_is_not_a_quantity_is_named(text):
     with pytest.raises(QuantityError, match="quantity"):
         milli(text)

@@ -121,7 +121,8 @@ def test_any_order_of_events_gives_the_same_index_as_a_fresh_list(steps):
 
     def catch_up(kind):
         relist = Relist(tables[kind])
-        relist.add(copy.deepcopy([obj for (its_kind, _), obj in cluster.items() if its_kind == kind]))
+        for obj in copy.deepcopy([obj for (its_kind, _), obj in cluster.items() if its_kind == kind]):
+            relist.set(obj["metadata"]["uid"], tables[kind].parse(obj))
         relist.commit()
         behind.discard(kind)
 

@@ -24,7 +24,7 @@ GONE = {"kind": "Status", "code": 410, "message": "too old resource version"}
 
 @asynccontextmanager
 async def watching(kubeconfig, resource):
-    table = Table(lambda obj: obj["metadata"]["name"])
+    table = Table(lambda obj: obj["metadata"]["name"].encode("ascii").decode())
     async with Api.connect(kubeconfig) as api:
         watch = ListWatch(api, resource, table)
         task = asyncio.create_task(watch.run())
@@ -104,6 +104,12 @@ async def test_a_bookmark_moves_the_version_and_a_429_costs_no_relist(tmp_path):
         assert names() == ["a"]
         assert [each.get("resourceVersion") for each in asked] == [None, "10", "12", "12"]
         assert asked[1]["allowWatchBookmarks"] == "true"
+
+
+async def test_one_object_that_cannot_be_read_does_not_hide_the_rest(tmp_path):
+    added = [{"type": "ADDED", "object": {"metadata": {"name": n, "uid": n, "resourceVersion": "11"}}} for n in "éb"]
+    async with scripted(tmp_path, page("10", "ü", "a"), added) as (watch, names, _, _):
+        assert names() == ["a", "b"] and watch.fresh
 
 
 async def test_it_outlasts_a_silent_connection_a_restart_and_a_rotated_token(api_server, monkeypatch):
