@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from sys import intern
 
 from controller.context import Context
-from controller.withholding import LOCK_OUT, Blocked, Plan, plan_withholding
+from controller.withholding import LOCK_OUT, Blocked, Plan, is_established, is_troubled, plan_withholding
 from gpugate import names
 from gpugate.capacity.demand import is_finished
+from gpugate.capacity.index import NodeState
 from gpugate.capacity.node import NodeFacts, Refusal
 from gpugate.diagnosis.stack import DaemonSet
 from gpugate.kube.nodes import mark_node
@@ -36,6 +37,11 @@ class FleetGuards:
         self._gpu_stack = gpu_stack
         self.daemon_sets: Table[tuple[DaemonSet, bool]] = Table(self._daemon_set)
         self.daemon_pods: Table[_Resident] = Table(_resident, self._resident_changed)
+        # Kept as nodes change, so that a pass over a healthy fleet of any size costs nothing.
+        self._seen: dict[str, NodeFacts] = {}
+        self._troubled: dict[str, NodeFacts] = {}
+        self._untroubled: set[str] = set()
+        self._index.listeners.append(self._node_changed)
         self._residents: Counter[_Resident] = Counter()
         self._queue = RetryQueue("withholding the taint of", self._write, cap=60)
         self.plan = Plan({}, [], 1, 0)
@@ -62,10 +68,10 @@ class FleetGuards:
             await asyncio.sleep(PASS_SECONDS)
 
     def _pass(self, now: float) -> None:
-        nodes = self._index.nodes.rows.values()
+        nodes, keys = self._troubled.values(), self._index.taints
         stack = [each for each, ours in self.daemon_sets.rows.values() if not ours]
         was_capped = bool(self.plan.over_cap)
-        self.plan = plan_withholding(nodes, stack, self._has_pod, self._index.taints, self._percent, now)
+        self.plan = plan_withholding(nodes, stack, self._has_pod, keys, self._percent, now, len(self._untroubled))
         self._reasons = self.plan.reasons()
         for node in nodes:
             stored = self._pretended.get(node.name, node.annotations.get(names.WITHHOLD_TAINT))
@@ -80,10 +86,23 @@ class FleetGuards:
                 self._context.events.post(node.ref, "NoReadinessDaemon", _NO_DAEMON, warning=True)
         self._orphans = {node.name for node in orphans}
 
+    def _node_changed(self, state: NodeState) -> None:
+        name, node = state.name, state.facts
+        if self._seen.get(name) is node:
+            return
+        self._seen.pop(name, None)
+        self._troubled.pop(name, None)
+        self._untroubled.discard(name)
+        if node:
+            self._seen[name] = node
+            if is_troubled(node, self._index.taints):
+                self._troubled[name] = node
+            elif is_established(node, self._index.taints):
+                self._untroubled.add(name)
+
     def _raise_alarm(self) -> None:
         """One event for the fleet. A new leader does not repeat it."""
-        states = self._index.states
-        nodes = [facts for name in self.plan.over_cap if (facts := states[name].facts)]
+        nodes = [self._troubled[name] for name in self.plan.over_cap]
         if not any(node.annotations.get(names.WITHHOLD_TAINT) == self._reasons[node.name] for node in nodes):
             message = (
                 f"{self.plan.cap + len(nodes)} of {self.plan.established} established GPU nodes are closed or "

@@ -40,14 +40,16 @@ def plan_withholding(
     keys: TaintKeys,
     percent: float,
     now: float,
+    untroubled: int = 0,
 ) -> Plan:
+    """`untroubled` counts the established nodes that were left out of `nodes`."""
     locked_out: dict[str, list[Blocked]] = {}
     lasting: list[NodeFacts] = []
-    established = 0
+    established = untroubled
     for node in nodes:
         if node.exempt:
             continue
-        closed, old_hand = _is_closed(node, keys), _is_established(node, keys)
+        closed, old_hand = _is_closed(node, keys), is_established(node, keys)
         established += old_hand
         if closed and (blocked := _blocked(node, stack, has_pod, keys)):
             locked_out[node.name] = blocked
@@ -57,6 +59,11 @@ def plan_withholding(
     # Quarantined nodes keep their taints first, since they advertise GPUs that fail. Past that, nothing moves.
     lasting.sort(key=lambda n: (not _is_quarantined(n, keys), n.withheld, _tainted_since(n), n.name))
     return Plan(locked_out, [node.name for node in lasting[cap:]], cap, established)
+
+
+def is_troubled(node: NodeFacts, keys: TaintKeys) -> bool:
+    """Any other node matters to a plan only by being counted."""
+    return node.withheld or _is_closed(node, keys) or _is_quarantined(node, keys)
 
 
 def _blocked(
@@ -93,7 +100,9 @@ def _was_confirmed(node: NodeFacts, keys: TaintKeys) -> bool:
     return node.has_taint(keys.status) or (node.annotations.get(names.WITHHOLD_TAINT) == FLEET_CAP and not _old(node))
 
 
-def _is_established(node: NodeFacts, keys: TaintKeys) -> bool:
+def is_established(node: NodeFacts, keys: TaintKeys) -> bool:
+    if node.exempt:
+        return False
     if _was_confirmed(node, keys) or _is_quarantined(node, keys) or _old(node):
         return True
     return node.report is None and any(node.advertised.values()) and not node.has_taint(keys.startup)
