@@ -32,12 +32,14 @@ _ROUTINE = (
 
 
 class Daemon:
-    def __init__(self, api: Api, name: str, sensor: Sensor, policy: Policy, is_gpu: IsGpu) -> None:
+    """It writes through `api`, and watches through `reader`."""
+
+    def __init__(self, api: Api, reader: Api, name: str, sensor: Sensor, policy: Policy, is_gpu: IsGpu) -> None:
         self._api, self._name, self._sensor, self._policy, self._is_gpu = api, name, sensor, policy, is_gpu
         self._events = Events(api, "gpugate-readiness")
         self._queue = RetryQueue("updating node", self._write, cap=30)
         nodes: Table[Json] = Table(lambda node: node, self._node_changed)
-        self._watch = ListWatch(api, NODES, nodes, fields=f"metadata.name={name}")
+        self._watch = ListWatch(reader, NODES, nodes, fields=f"metadata.name={name}")
         self._node: Json | None = None
         self._facts: NodeFacts | None = None
         self._decision: Decision | None = None

@@ -43,8 +43,10 @@ def readiness(
     is_gpu = gpu_resources(resources)
 
     async def serve() -> None:
-        async with Api.connect(kubeconfig, dry_run=dry_run) as api:
-            daemon = Daemon(api, node_name, Sensor(kubelet_dir.absolute(), is_gpu, plugin_sockets), policy, is_gpu)
+        async with Api.connect(kubeconfig, dry_run=dry_run) as api, Api.connect(kubeconfig) as reader:
+            api.reuse_connections = False  # Writes are rare, and the one that closes the node must not wait.
+            sensor = Sensor(kubelet_dir.absolute(), is_gpu, plugin_sockets)
+            daemon = Daemon(api, reader, node_name, sensor, policy, is_gpu)
             async with listening(host, port, probes(daemon.problem)):
                 await daemon.run()
 

@@ -48,6 +48,7 @@ class Api:
         self._transport = RESTClientObject(self._configuration)
         self._fence: Callable[[], None] = lambda: None
         self.dry_run = dry_run
+        self.reuse_connections = True  # An idle one may have been dropped on the way, and then costs a whole timeout.
         self.compress = True  # Inflating a page stalls the event loop, which a server of quick answers cannot afford.
 
     @classmethod
@@ -146,6 +147,8 @@ class Api:
             headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "gpugate"}
             if not self.compress:
                 headers["Accept-Encoding"] = "identity"
+            if not self.reuse_connections:
+                headers["Connection"] = "close"
             if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
                 headers["Authorization"] = token.strip()
             if method != "GET":

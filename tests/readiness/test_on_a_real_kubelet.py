@@ -160,6 +160,21 @@ async def test_a_write_from_a_stale_read_neither_restores_nor_erases_another_own
         await s.until_gate(box, "n1", "Confirmed", ["example.com/storage"])
 
 
+async def test_a_node_is_closed_at_the_first_try_after_every_connection_has_died_silently(api_server):
+    box = api_server
+    machine = await box.add_node("n1", status_seconds=1)
+    plugin = await machine.start_plugin()
+    async with Link.to(box) as link:
+        daemon = await machine.run_daemon(QUICK, kubeconfig=link.kubeconfig)
+        await s.until_gate(box, "n1", "Confirmed", [])
+        await s.until_event(box, "Confirmed")
+        link.silence()
+        await s.patch_node(box, "n1", labels={"unseen": "by-the-daemon"})
+        await plugin.kill()
+        await s.until_gate(box, "n1", "PluginLost", [STATUS])
+        assert not any("in time" in line["message"] for line in s.log_lines(daemon))
+
+
 async def test_a_crash_looping_plugin_does_not_flap_and_a_hung_one_closes_the_node(api_server):
     box = api_server
     _, plugin, _ = await s.gpu_node(box, "n1")
