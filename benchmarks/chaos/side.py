@@ -60,9 +60,6 @@ class Side:
             labels[ENABLED] = "true"
             taints.append({"key": TaintKeys.startup, "effect": "NoSchedule"})
         machine = await self.box.add_node(name, labels=labels, taints=taints)
-        # The stand-in runtime names no log path, so on removing a container the kubelet deletes "*" where it runs, its
-        # own kubeconfig included. It gives up at a folder that is not empty, and this one comes first.
-        (machine.kubelet_dir.with_name("0-stop") / "here").mkdir(parents=True)
         self.hosts[name] = Host(machine, await machine.start_plugin(GPUS))
         if self.install:
             await self.install.add_daemon(machine)

@@ -79,6 +79,7 @@ wire = messages(
         "reason": (10, "string"),
         "labels": (12, "repeated Pair"),
         "annotations": (13, "repeated Pair"),
+        "log_path": (15, "string"),
     },
     ContainerStatusReply={"status": (1, "ContainerStatus")},
     ContainerFilter={

@@ -82,6 +82,8 @@ class Runtime:
 
     async def _create(self, request: Any, context: Any) -> Any:
         container = _record(wire.ContainerStatus, request.config, CREATED)
+        # On removing a container the kubelet deletes this path plus "*". With none, that is all in its own folder.
+        container.log_path = f"/var/log/pods/{container.id}.log"
         container.image.id = container.image_ref = request.config.image.id
         self._containers[container.id], self._sandbox_of[container.id] = container, request.sandbox_id
         return wire.Id(id=container.id)
