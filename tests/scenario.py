@@ -253,6 +253,4 @@ def preferring(name, key="kubernetes.io/hostname"):
 
 def daemon_set(name, tolerates=(), image="example.com/tool:1", **spec):
     tolerations = [{"key": key, "operator": "Exists"} for key in tolerates]
-    made = builders.deployment(name, gpus=0, image=image, tolerations=tolerations, **spec)
-    del made["spec"]["replicas"]
-    return made | {"kind": "DaemonSet"}
+    return builders.daemon_set(name, image=image, tolerations=tolerations, **spec)

@@ -15,9 +15,12 @@ from benchmarks.chaos.install import Install, leads, samples
 from benchmarks.chaos.schedule import NODE_NAMES, Fault, Kind
 from benchmarks.chaos.side import Side
 from gpugate.kube.api import Api, ApiError
-from gpugate.kube.resources import NODES, PODS
+from gpugate.kube.resources import DAEMON_SETS, NODES, PODS
+from gpugate.sandbox import builders
 from gpugate.sandbox.service import Service
 from gpugate.sandbox.waiting import eventually
+
+_RESUME_SECONDS = 300
 
 Sign = Callable[[], Awaitable[list[str]]]
 
@@ -27,6 +30,7 @@ async def strike_control(side: Side, fault: Fault) -> Sign | None:
     if not install:
         if fault.kind in (Kind.API_RESTART, Kind.EXPIRED_WATCH):
             await _restart_api_server(side, fault)
+            await _kubernetes_is_back(side, fault)
         return None
     match fault.kind:
         case Kind.DAEMON_KILL:
@@ -41,7 +45,9 @@ async def strike_control(side: Side, fault: Fault) -> Sign | None:
         case Kind.EXPIRED_WATCH:
             return await _expire_watches(side, install, fault)
         case Kind.API_RESTART:
-            return partial(install.unheard_since, await _restart_api_server(side, fault))
+            down = await _restart_api_server(side, fault)
+            await _kubernetes_is_back(side, fault)
+            return partial(install.unheard_since, down)
         case Kind.SILENT_WATCH:
             install.link.silence()
             await asyncio.sleep(1)  # For what was already on its way.
@@ -74,6 +80,25 @@ async def _restart_api_server(side: Side, fault: Fault) -> float:
     return down
 
 
+async def _kubernetes_is_back(side: Side, fault: Fault) -> None:
+    """The scheduler's and the kubelets' own watches can back off for minutes, and the fault lasts until they resume.
+
+    The proof is a pod with no GPU, which gpugate never sees, on each node and for a label that is new.
+    """
+    api, name = side.box.api, f"back-{fault.seed}"
+    for node in NODE_NAMES:
+        await api.patch(NODES.path(node), {"metadata": {"labels": {"example.com/probe": name}}})
+    probe = builders.daemon_set(name, nodeSelector={"example.com/probe": name}, tolerations=[{"operator": "Exists"}])
+    await api.create(DAEMON_SETS.path(namespace="default"), probe)
+
+    async def running() -> bool:
+        pods = await api.items(PODS.path(), labelSelector=f"app={name}", fieldSelector="status.phase=Running")
+        return len(pods) == len(NODE_NAMES)
+
+    await eventually(running, "Kubernetes' own watches to resume", _RESUME_SECONDS)
+    await api.delete(DAEMON_SETS.path_of(probe))
+
+
 async def _expire_watches(side: Side, install: Install, fault: Fault) -> Sign:
     """An API server keeps 75 s of history, but none from before its start: we miss a write, and then it restarts."""
 
@@ -90,6 +115,7 @@ async def _expire_watches(side: Side, install: Install, fault: Fault) -> Sign:
     await side.box.api.patch(NODES.path(NODE_NAMES[0]), {"metadata": {"annotations": {"missed": str(fault.seed)}}})
     down = await _restart_api_server(side, fault)
     install.link.mend()
+    await _kubernetes_is_back(side, fault)
 
     async def sign() -> list[str]:
         spared = [key for key, count in (await expiries()).items() if count <= before[key]]

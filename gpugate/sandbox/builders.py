@@ -104,3 +104,10 @@ def deployment(
             **({"strategy": strategy} if strategy else {}),
         },
     }
+
+
+def daemon_set(name: str, **pod_options: Any) -> Json:
+    """Its pods ask for no GPU."""
+    made = deployment(name, gpus=0, **pod_options)
+    del made["spec"]["replicas"]
+    return made | {"kind": "DaemonSet"}
