@@ -14,6 +14,7 @@ from gpugate.capacity.node import Refusal
 from gpugate.errors import GpugateError
 from gpugate.kube.resources import NODES, PODS
 from gpugate.objects import Json, annotations
+from gpugate.service import Routes
 from gpugate.telemetry.metrics import meter
 
 log = logging.getLogger(__name__)
@@ -26,10 +27,10 @@ _LOOK_UP_SECONDS = 1
 _MIRROR = "kubernetes.io/config.mirror"
 
 
-def review_route(path: str, review: Callable[[Json], Awaitable[Json]]) -> web.RouteDef:
+def review_route(path: str, review: Callable[[Json], Awaitable[Json]]) -> Routes:
     """`review` takes the request and returns what it has to add to an answer that allows it. It fails open."""
 
-    async def handle(request: web.Request) -> web.Response:
+    async def handle(request: web.BaseRequest) -> web.Response:
         try:
             asked = orjson.loads(await request.read())["request"]
             answer = {"uid": str(asked["uid"]), "allowed": True}
@@ -43,7 +44,7 @@ def review_route(path: str, review: Callable[[Json], Awaitable[Json]]) -> web.Ro
         body = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": answer}
         return web.Response(body=orjson.dumps(body), content_type="application/json")
 
-    return web.post(path, handle)
+    return {("POST", path): handle}
 
 
 class Guard:

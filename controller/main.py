@@ -130,10 +130,8 @@ def controller(
             if certificate := own or from_files:
                 lease = SchedulerLease(api, home, scheduler_lease) if scheduler_lease else None
                 jobs += [lease.watch.run()] if lease else []
-                routes = [
-                    admission.review_route("/validate", admission.Guard(context).review),
-                    admission.review_route("/route", Router(index.is_gpu, lease, dry_run).review),
-                ]
+                routes = admission.review_route("/validate", admission.Guard(context).review)
+                routes |= admission.review_route("/route", Router(index.is_gpu, lease, dry_run).review)
                 await listeners.enter_async_context(
                     listening(host, webhook_port, routes, max_body=admission.MOST_BYTES, tls=certificate.context)
                 )

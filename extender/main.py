@@ -60,7 +60,7 @@ def extender(
 
             health, max_body = probes(problem), max_request_mib << 20
             verbs = verb_routes(Verbs(index, scorer, waker, dry_run), problem, max_body)
-            await listeners.enter_async_context(listening(host, port, [*verbs, *health], max_body=max_body))
+            await listeners.enter_async_context(listening(host, port, verbs | health, max_body=max_body))
             if probe_port:
                 await listeners.enter_async_context(listening(probe_host, probe_port, health))
             await run_together(nodes.run(), pods.run(), LeaseWatch(api, index).run(), wake())

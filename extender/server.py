@@ -1,7 +1,7 @@
 """The HTTP side of the verbs: limits, errors and telemetry."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from time import perf_counter
 
 import orjson
@@ -9,6 +9,7 @@ from aiohttp import web
 
 from extender import wire
 from extender.verbs import Verbs
+from gpugate.service import Handler, Routes
 from gpugate.telemetry.metrics import Batched, meter
 from gpugate.telemetry.traces import tracer, traces_wanted
 
@@ -18,19 +19,18 @@ _durations = meter.create_histogram(
     description="Time to answer a verb, by outcome: ok, unavailable (the scheduler falls back) or invalid",
     explicit_bucket_boundaries_advisory=(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1),
 )
-_Handler = Callable[[web.Request], Awaitable[web.Response]]
 _JSON = {"Content-Type": "application/json"}
 
 
-def verb_routes(verbs: Verbs, problem: Callable[[], str], max_body: int) -> list[web.RouteDef]:
+def verb_routes(verbs: Verbs, problem: Callable[[], str], max_body: int) -> Routes:
     """While there is a `problem`, the verbs answer with an error, so that the scheduler goes by its own checks."""
 
-    def route(verb: str, answer: Callable[[bytes], bytes]) -> web.RouteDef:
+    def route(verb: str, answer: Callable[[bytes], bytes]) -> Routes:
         ok, unavailable, invalid = (
             Batched(_durations, {"verb": verb, "outcome": each}) for each in ("ok", "unavailable", "invalid")
         )
 
-        async def handle(request: web.Request) -> web.Response:
+        async def handle(request: web.BaseRequest) -> web.Response:
             started = perf_counter()
             try:
                 if (request.content_length or 0) > max_body:
@@ -52,16 +52,16 @@ def verb_routes(verbs: Verbs, problem: Callable[[], str], max_body: int) -> list
             outcome.record(perf_counter() - started)
             return response
 
-        return web.post(f"/{verb}", _traced(verb, handle) if traces_wanted() else handle)
+        return {("POST", f"/{verb}"): _traced(verb, handle) if traces_wanted() else handle}
 
-    return [route("filter", verbs.filter), route("prioritize", verbs.prioritize), route("preempt", verbs.preempt)]
+    return route("filter", verbs.filter) | route("prioritize", verbs.prioritize) | route("preempt", verbs.preempt)
 
 
 _NOT_CURRENT = "gpugate's view of the cluster is not current"
 
 
-def _traced(verb: str, handle: _Handler) -> _Handler:
-    async def traced(request: web.Request) -> web.Response:
+def _traced(verb: str, handle: Handler) -> Handler:
+    async def traced(request: web.BaseRequest) -> web.Response:
         with tracer.start_as_current_span(verb) as span:
             response = await handle(request)
             span.set_attribute("http.response.status_code", response.status)

@@ -5,13 +5,13 @@ from itertools import compress
 
 import orjson
 
-from extender import wire
-from extender.sieve import RawNames, Sieve
+from extender import sieve, wire
 from extender.waker import Waker
 from gpugate.capacity.demand import gpu_demand, pod_demand
 from gpugate.capacity.filtering import Filter
 from gpugate.capacity.index import CapacityIndex
 from gpugate.capacity.scoring import Scorer
+from gpugate.capacity.standings import Standings
 from gpugate.objects import Json
 from gpugate.telemetry.metrics import counter
 
@@ -23,7 +23,8 @@ class Verbs:
     """In dry-run every node passes and none is scored; refusals are only counted."""
 
     def __init__(self, index: CapacityIndex, scorer: Scorer, waker: Waker, dry_run: bool) -> None:
-        self._filter, self._sieve, self._scorer = Filter(index), Sieve(index), scorer
+        self._filter, self._scorer = Filter(index), scorer
+        self._raw_standings = Standings(index, sieve.fingerprint)
         self._waker, self._dry_run, self._is_gpu = waker, dry_run, index.is_gpu
         self._refused = {"closed": 0, "full": 0, "preemption": 0}
         counter(
@@ -33,8 +34,8 @@ class Verbs:
         )
 
     def filter(self, body: bytes) -> bytes:
-        if not self._dry_run and (cut := RawNames.cut_from(body)):
-            # A list that the sieve cannot take, or that leaves the pod no node, is read in the ordinary way.
+        if not self._dry_run and (cut := sieve.RawNames.cut_from(body)):
+            # A list that the sieve cannot take, or that has many refusals, is read in the ordinary way.
             with suppress(ValueError, wire.BadRequest):
                 if reply := self._filter_sieved(*cut):
                     return reply
@@ -46,19 +47,20 @@ class Verbs:
             kept = list(compress(names, passes)) if nodes is None else list(compress(nodes, passes))
         reply = self._reply(kept, full, closed) if nodes is None else self._reply(None, full, closed, {"items": kept})
         if names and not kept:
-            sampled_badly = len(names) >= _SMALLEST_SAMPLE and bool(self._filter.passing(gpus))
+            sampled_badly = len(names) >= _SMALLEST_SAMPLE and self._filter.passes_anywhere(gpus)
             self._waker.refused(pod, gpus, names, sampled_badly=sampled_badly)
         else:
             self._waker.passed(pod)
         return reply
 
-    def _filter_sieved(self, names: RawNames, rest: bytes) -> bytes | None:
+    def _filter_sieved(self, names: sieve.RawNames, rest: bytes) -> bytes | None:
         args, pod, gpus = wire.read_call(rest, gpu_demand, self._is_gpu)
         if args.get("NodeNames") != [] or len(names) > wire.MOST_CANDIDATES:
             return None
-        passes, full, closed = self._filter.sort(gpus, names.not_in(self._sieve.table(gpus)))
-        if passes.count(0) == len(names):
+        doubtful = self._raw_standings.of(gpus, names.fingerprints()).nonzero()[0]
+        if len(doubtful) >= len(names) * sieve.MOST_DOUBTFUL:
             return None
+        passes, full, closed = self._filter.sort(gpus, names.parse(doubtful))
         self._waker.passed(pod)
         return self._reply(names.keeping(passes), full, closed)
 

@@ -3,8 +3,9 @@
 import asyncio
 import gc
 import signal
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from ssl import SSLContext
 
 import uvloop
@@ -16,6 +17,8 @@ from gpugate.telemetry.metrics import start_metrics
 from gpugate.telemetry.traces import start_traces
 
 Job = Coroutine[object, object, object]
+Handler = Callable[[web.BaseRequest], Awaitable[web.Response]]
+Routes = dict[tuple[str, str], Handler]  # By method and path.
 
 # Longer than the 90 s for which Go clients keep an idle connection, so that no request meets one that we are closing.
 _KEEPALIVE_SECONDS = 120
@@ -45,30 +48,40 @@ async def run_together(*jobs: Job) -> None:
             tasks.create_task(job)
 
 
-def probes(problem: Callable[[], str]) -> list[web.RouteDef]:
+def probes(problem: Callable[[], str]) -> Routes:
     """`problem` says why the process is not ready, or nothing."""
     scrape = start_metrics()
 
-    async def healthz(_request: web.Request) -> web.Response:
+    async def healthz(_request: web.BaseRequest) -> web.Response:
         return web.Response(text="ok\n")
 
-    async def readyz(_request: web.Request) -> web.Response:
+    async def readyz(_request: web.BaseRequest) -> web.Response:
         why = problem()
         return web.Response(status=503 if why else 200, text=f"{why or 'ok'}\n")
 
-    async def metrics(_request: web.Request) -> web.Response:
+    async def metrics(_request: web.BaseRequest) -> web.Response:
         return web.Response(body=scrape(), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
-    return [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+    return {("GET", "/healthz"): healthz, ("GET", "/readyz"): readyz, ("GET", "/metrics"): metrics}
 
 
 @asynccontextmanager
 async def listening(
-    host: str, port: int, routes: Iterable[web.RouteDef], *, max_body: int = 1 << 20, tls: SSLContext | None = None
+    host: str, port: int, routes: Routes, *, max_body: int = 1 << 20, tls: SSLContext | None = None
 ) -> AsyncIterator[None]:
-    app = web.Application(client_max_size=max_body)
-    app.add_routes(routes)
-    runner = web.AppRunner(app, access_log=None, keepalive_timeout=_KEEPALIVE_SECONDS, shutdown_timeout=1)
+    """On aiohttp's low-level server: an Application's router would add a tenth to a filter call."""
+
+    async def unknown(_request: web.BaseRequest) -> web.Response:
+        return web.Response(status=404, text=f"try: {', '.join(map(' '.join, routes))}\n")
+
+    def dispatch(request: web.BaseRequest) -> Awaitable[web.Response]:
+        if "Expect" in request.headers and request.transport:  # As curl asks before a large body.
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        return routes.get((request.method, request.path), unknown)(request)
+
+    requests = partial(web.BaseRequest, loop=asyncio.get_running_loop(), client_max_size=max_body)
+    server = web.Server(dispatch, request_factory=requests, access_log=None, keepalive_timeout=_KEEPALIVE_SECONDS)
+    runner = web.ServerRunner(server, shutdown_timeout=1)
     await runner.setup()
     try:
         try:

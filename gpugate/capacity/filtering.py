@@ -1,49 +1,41 @@
-"""Sorts candidate nodes into those that pass and those that are refused, from sets that follow the index."""
+"""Sorts candidate nodes into those that pass and those that are refused."""
 
-from collections import OrderedDict
 from collections.abc import Iterable
-from itertools import filterfalse
-from operator import length_hint
+
+import numpy as np
 
 from gpugate.capacity.demand import Amounts
 from gpugate.capacity.index import CapacityIndex, NodeState
 from gpugate.capacity.node import Refusal
+from gpugate.capacity.standings import FULL, Standings
 
-_MOST_REQUESTS = 64  # A cluster sees a handful of distinct GPU requests.
-_FULL, _UNKNOWN = Refusal.FULL.value, Refusal.NO_REPORT.value
+_TEXTS = {refusal: refusal.value for refusal in Refusal}
 
 
 class Filter:
     def __init__(self, index: CapacityIndex) -> None:
         self._index = index
-        self._passing: OrderedDict[Amounts, set[str]] = OrderedDict()
-        self._reasons: dict[str, str] = {}  # What to say of each node, should it not pass.
-        index.listeners.append(self._update)
-        for state in index.states.values():
-            self._update(state)
+        self._standings = Standings(index, hash)
 
     def sort(self, gpus: Amounts, candidates: list[str]) -> tuple[bytearray, dict[str, str], dict[str, str]]:
         """A flag for each candidate that passes; then the reasons where preemption could help, and where it cannot."""
         passes = bytearray(b"\1" * len(candidates))
         full: dict[str, str] = {}
         closed: dict[str, str] = {}
-        if gpus:  # A pod that names the resource with a count of 0 is sent to us too.
-            # One pass, in C, that stops only at a refused node. What the iterator has left is that node's position.
-            rest, reasons = reversed(candidates), self._reasons
-            for name in filterfalse(self.passing(gpus).__contains__, rest):
-                passes[length_hint(rest)] = 0
-                reason = reasons.get(name, _UNKNOWN)
-                (full if reason is _FULL else closed)[name] = reason
+        if not gpus:  # A pod that names the resource with a count of 0 is sent to us too.
+            return passes, full, closed
+        standings = self._standings.of(gpus, np.fromiter(map(hash, candidates), np.int64, len(candidates)))
+        doubtful, states, too_full = standings.nonzero()[0], self._index.states, _TEXTS[Refusal.FULL]
+        for at, standing in zip(doubtful.tolist(), standings.take(doubtful).tolist(), strict=True):
+            name = candidates[at]
+            if standing == FULL:
+                passes[at], full[name] = 0, too_full
+            elif refusal := (state.refusal(gpus) if (state := states.get(name)) else Refusal.NO_REPORT):
+                passes[at], (full if refusal is Refusal.FULL else closed)[name] = 0, _TEXTS[refusal]
         return passes, full, closed
 
-    def passing(self, gpus: Amounts) -> set[str]:
-        if gpus in self._passing:
-            self._passing.move_to_end(gpus)
-        else:
-            self._passing[gpus] = {name for name, state in self._index.states.items() if not state.refusal(gpus)}
-            if len(self._passing) > _MOST_REQUESTS:
-                self._passing.popitem(last=False)
-        return self._passing[gpus]
+    def passes_anywhere(self, gpus: Amounts) -> bool:
+        return any(not state.refusal(gpus) for state in self._index.states.values())
 
     def passes_without(self, gpus: Amounts, node: str, victims: Iterable[str]) -> bool:
         """Whether the node would pass once the pods with these UIDs were gone."""
@@ -61,11 +53,3 @@ class Filter:
             for resource, count in victim.demand.gpus if victim.node == node else ():
                 used[resource] -= count
         return not NodeState(node, used=used, confirmed=state.confirmed).shortfall(gpus)
-
-    def _update(self, state: NodeState) -> None:
-        if state.facts:
-            self._reasons[state.name] = state.closed.value if state.closed else _FULL
-        else:
-            self._reasons.pop(state.name, None)
-        for gpus, passing in self._passing.items():
-            (passing.discard if state.refusal(gpus) else passing.add)(state.name)

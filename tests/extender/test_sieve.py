@@ -9,6 +9,8 @@ import pytest
 
 from extender import sieve, wire
 from extender.verbs import Verbs
+from gpugate.capacity import standings
+from gpugate.capacity.demand import gpu_demand
 from gpugate.capacity.index import CapacityIndex
 from gpugate.capacity.scoring import Scorer
 from gpugate.sandbox import builders
@@ -23,6 +25,7 @@ def verbs_on(index):
 
 def answer(verbs, body, monkeypatch, sieved):
     monkeypatch.setattr(sieve, "FEWEST_NAMES", 1)
+    monkeypatch.setattr(sieve, "MOST_DOUBTFUL", 1)
     monkeypatch.setattr(sieve, "FEWEST_BYTES", 0 if sieved else 1 << 30)
     try:
         return orjson.loads(verbs.filter(body))
@@ -34,7 +37,7 @@ def answer(verbs, body, monkeypatch, sieved):
 def test_the_answer_is_the_same_while_the_cluster_changes(seed, monkeypatch):
     dice, index = random.Random(seed), CapacityIndex()
     if seed % 2:  # So few places that most nodes share one.
-        monkeypatch.setattr(sieve, "_SHIFT", 60)
+        monkeypatch.setattr(standings, "PLACES", 16)
     verbs = verbs_on(index)
     names = [f"n{number}{'.example' * dice.choice([0, 0, 5, 30])}" for number in range(40)]
     for serial in range(150):
@@ -47,7 +50,11 @@ def test_the_answer_is_the_same_while_the_cluster_changes(seed, monkeypatch):
         args = [("Pod", builders.pod("p", dice.choice([0, 1, 5]))), ("NodeNames", asked), ("Nodes", None)]
         style = dice.choice([{"separators": (",", ":")}, {}, {"indent": 1}])
         body = json.dumps(dict(dice.sample(args, 3)), **style).encode()
-        assert answer(verbs, body, monkeypatch, True) == answer(verbs, body, monkeypatch, False)
+        reply = answer(verbs, body, monkeypatch, True)
+        assert reply == answer(verbs, body, monkeypatch, False)
+        gpus = gpu_demand(dict(args)["Pod"], index.is_gpu)
+        passing = {name for name, state in index.states.items() if not state.refusal(gpus)}
+        assert reply["NodeNames"] == [name for name in asked if name in passing or not gpus]
 
 
 @pytest.mark.parametrize("names", [b'"n1",', b'"n1",,"n1"', b'"n1","n1"\0', b'"n1",7', b'"n1",{}', b'"n1", "n1",x"n1"'])
@@ -64,5 +71,6 @@ def test_nearly_all_passing_names_go_unread():
     for name in names:
         index.nodes.put(with_uid(builders.node(name)))
     listed, rest = sieve.RawNames.cut_from(orjson.dumps({"NodeNames": [*names, "unknown"]}))
-    doubtful = listed.not_in(sieve.Sieve(index).table((("nvidia.com/gpu", 1),)))
+    found = standings.Standings(index, sieve.fingerprint).of((("nvidia.com/gpu", 1),), listed.fingerprints())
+    doubtful = listed.parse(found.nonzero()[0])
     assert rest == b'{"NodeNames":[]}' and "unknown" in doubtful and len(doubtful) < 1000

@@ -116,7 +116,7 @@ async def test_preemption_keeps_only_nodes_that_would_then_pass(cluster, extende
         ("filter", {"Pod": builders.pod("p", -1), "NodeNames": NAMES}, 400, "negative"),
         ("filter", {"Pod": POD}, 400, "NodeNames"),
         ("filter", {"Pod": POD, "NodeNames": "empty"}, 400, "list of strings"),
-        ("filter", {"Pod": POD, "NodeNames": [1, None]}, 400, "must be strings"),
+        ("filter", {"Pod": POD, "NodeNames": [1, 0, -1, None]}, 400, "must be strings"),
         ("filter", {"Pod": POD, "NodeNames": ["n"] * 100_001}, 400, "more than 100000"),
         ("prioritize", {"Pod": POD, "NodeNames": [[]]}, 400, "must be strings"),
         ("prioritize", {"Pod": POD, "Nodes": {"items": [{}]}}, 400, "metadata.name"),
@@ -131,7 +131,8 @@ async def test_a_bad_request_is_told_why(extender, verb, body, status, cause):
 
 async def test_replies_have_a_length_and_nothing_after_the_json(extender):
     """Otherwise the scheduler opens a new connection for each call."""
-    async with aiohttp.request("POST", f"{extender.url}/filter", json={"Pod": POD, "NodeNames": NAMES}) as response:
+    asked = {"Pod": POD, "NodeNames": NAMES}
+    async with aiohttp.request("POST", f"{extender.url}/filter", json=asked, expect100=True) as response:
         body = await response.read()
     assert response.content_length == len(body) and body.endswith(b"}")
 

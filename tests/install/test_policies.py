@@ -156,8 +156,8 @@ async def test_replicas_share_the_bundle_renew_and_mend_it(applied):
         tasks = [asyncio.create_task(each.follow()) for each in replicas]
         try:
             async with (
-                listening("127.0.0.1", ports[0], [], tls=replicas[0].context),
-                listening("127.0.0.1", ports[1], [], tls=replicas[1].context),
+                listening("127.0.0.1", ports[0], {}, tls=replicas[0].context),
+                listening("127.0.0.1", ports[1], {}, tls=replicas[1].context),
             ):
                 await all_trusted()
                 first, second = [await served(port) for port in ports]
