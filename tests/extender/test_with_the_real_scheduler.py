@@ -2,11 +2,14 @@ import asyncio
 import time
 from collections import Counter
 
+import pytest
+
 from gpugate import names
 from gpugate.kube.resources import LEASES, PODS
 from gpugate.objects import annotations, format_micro_time
 from gpugate.sandbox import builders
 from gpugate.sandbox.link import Link
+from gpugate.sandbox.programs import kubernetes_version
 from tests import scenario as s
 
 CALLS = "gpugate_extender_request_duration_seconds_count"
@@ -95,6 +98,8 @@ async def test_nothing_is_preempted_on_a_node_that_would_then_be_refused(box):
         return [pod["metadata"]["name"] for pod in await box.api.items(PODS.path(namespace="default"))]
 
     await s.stays(pods, ["urgent", "victim"], 3)
+    if kubernetes_version().startswith("1.32"):
+        pytest.xfail("on 1.32 no change to the pod wakes it after a vetoed preemption; see docs/extender.md")
     await s.set_report(box, "n1", 8)
     await s.until(lambda: s.where(box, "urgent"), "n1")
     assert await pods() == ["urgent"]

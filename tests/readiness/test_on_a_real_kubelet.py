@@ -66,7 +66,11 @@ async def test_each_fault_closes_the_node_ahead_of_the_kubelet_and_it_reopens_by
 @pytest.mark.parametrize("tolerations", [[], s.EVERY_TAINT], ids=["ordinary", "tolerates every taint"])
 async def test_a_deployment_that_arrives_after_a_plugin_crash_loses_no_pod(box, tolerations):
     await s.with_extender(box)
-    _, plugin, _ = await s.gpu_node(box, "n1", QUICK, status_seconds=6)
+    machine = await box.add_node("n1", status_seconds=8)
+    await machine.run_daemon(QUICK)
+    plugin = await machine.start_plugin()
+    await s.until_gate(box, "n1", "Confirmed", [])
+    await s.until(lambda: s.advertised(box, "n1"), 8)  # So the crash comes just after one of the kubelet's ticks.
     async with s.history(box, "n1") as versions:
         await plugin.kill()
         await s.until_gate(box, "n1", "PluginLost", [STATUS])
