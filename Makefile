@@ -18,9 +18,11 @@ $(READY): pyproject.toml constraints.txt
 demo: $(READY)
 	$(BIN)/gpugate demo $(ARGS)
 
-# The cluster tests mostly wait for the kubelet, so more workers than cores pay off.
+# The cluster tests mostly wait for the kubelet, so more workers than cores pay off. Chaos holds each fault to a stated
+# time, so it gets the machine to itself. ARGS="tests/extender -k wake" runs only those.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 6 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 5 --dist loadgroup $(or $(ARGS),--ignore tests/chaos)
+	$(if $(ARGS),,$(BIN)/pytest tests/chaos)
 
 # What the support table in docs/install.md rests on.
 test-gate:

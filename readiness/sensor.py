@@ -1,4 +1,4 @@
-"""Decides when to ask the kubelet: at once on a hint, and twice a second as the backstop."""
+"""Decides when to ask the kubelet: at once on a hint, and once a second as the backstop."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ from readiness.plugins import Plugins
 log = logging.getLogger(__name__)
 _reads = meter.create_counter("gpugate_kubelet_reads", description="Reads of the kubelet's PodResources API")
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 1
 # We can see a plugin die before the kubelet does, so a hint starts a short run of reads. The whole run stays inside
 # the burst of 10 that the kubelet allows all of its clients together.
 _PAUSES_AFTER_HINT = (0.002, 0.004, 0.008, 0.016, 0.04, 0.1)

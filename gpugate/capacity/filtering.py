@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from gpugate.capacity.demand import Amounts
 from gpugate.capacity.index import CapacityIndex, NodeState
 from gpugate.capacity.node import Refusal
-from gpugate.capacity.standings import FULL, Standings
+from gpugate.capacity.standings import FULL, Standings, hashes
 
 _TEXTS = {refusal: refusal.value for refusal in Refusal}
 
@@ -24,7 +22,7 @@ class Filter:
         closed: dict[str, str] = {}
         if not gpus:  # A pod that names the resource with a count of 0 is sent to us too.
             return passes, full, closed
-        standings = self._standings.of(gpus, np.fromiter(map(hash, candidates), np.int64, len(candidates)))
+        standings = self._standings.of(gpus, hashes(candidates))
         doubtful, states, too_full = standings.nonzero()[0], self._index.states, _TEXTS[Refusal.FULL]
         for at, standing in zip(doubtful.tolist(), standings.take(doubtful).tolist(), strict=True):
             name = candidates[at]

@@ -9,7 +9,7 @@ Worth is worked out ahead, on a grid, so that a request is a few array operation
 """
 
 import struct
-from itertools import repeat
+from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 from zlib import crc32
@@ -22,17 +22,18 @@ from gpugate.capacity.index import NodeState
 from gpugate.capacity.mix import CPU_STEP, MEMORY_STEP, Shape
 from gpugate.capacity.node import NodeFacts
 from gpugate.capacity.selectors import NodeSelector
+from gpugate.capacity.standings import PLACES, hashes
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
-# A node is a row of free GPUs, CPU and memory, its kind, and a small cost that settles ties. The first four are
+# A node is a row of free GPUs, CPU and memory, its kind, a small cost for ties, and its name's hash. The first four are
 # positions in one look-up table, which has a section for each, and room for what a pod takes below zero. Kinds are
 # numbered in pairs: in use, then empty.
-_ROW, _TAKEN = struct.Struct("4qd"), struct.Struct("8q")
+_ROW, _TAKEN = struct.Struct("4qdq"), struct.Struct("8q")
 _LARGEST = 4095
 _ZERO = tuple(2 * section * (_LARGEST + 1) for section in range(4))
-_NO_ROOM = _ROW.pack(*_ZERO, 0)
+_NO_ROOM = _ROW.pack(*_ZERO, 0, -1)
 _MOST_KINDS = _LARGEST // 2
 
 _DEAREST = 1e3  # The most that a GPU can be worth to one shape.
@@ -54,8 +55,10 @@ class Packer:
     def __init__(self, resource: str, keys: frozenset[str]) -> None:
         self.keys = keys
         self._resource = resource
-        # With a key that is no string, a dict keeps each hash beside its key, and look-ups miss the cache less.
-        self._rows: dict[str | None, bytes] = {None: _NO_ROOM}
+        self._rows: dict[str, bytes] = {}
+        # The same rows by hash, as in `Standings`, where a whole list of nodes can be looked up at once.
+        self._flat = bytearray(_ROW.size * PLACES)
+        self._table = np.frombuffer(self._flat, np.int64).reshape(PLACES, -1)
         self._kinds: dict[tuple[object, ...], int] = {}
         self._examples: list[NodeFacts] = []
         self._prices: Prices | None = None
@@ -70,9 +73,11 @@ class Packer:
 
     def update(self, state: NodeState) -> None:
         facts, used = state.facts, state.used
-        size = state.confirmed.get(self._resource)
+        size, key = state.confirmed.get(self._resource), hash(state.name)
+        at = (key & PLACES - 1) * _ROW.size
         if not (facts and size) or state.closed:
-            self._rows.pop(state.name, None)
+            if self._rows.pop(state.name, None):
+                self._flat[at : at + _ROW.size] = _NO_ROOM
             return
         gpus = state.free(self._resource)
         cpu = (facts.allocatable.get("cpu", 0) - used.get("cpu", 0)) // CPU_STEP
@@ -81,12 +86,13 @@ class Packer:
         for taint in facts.taints:
             if taint.effect == "PreferNoSchedule":
                 tie += _SHUNNED
-        self._rows[state.name] = _ROW.pack(
+        self._flat[at : at + _ROW.size] = self._rows[state.name] = _ROW.pack(
             min(gpus, _LARGEST),
             _ZERO[1] + max(0, min(cpu, _LARGEST)),
             _ZERO[2] + max(0, min(memory, _LARGEST)),
             _ZERO[3] + 2 * self._kind(facts, size) + (gpus == size),
             tie,
+            key,
         )
 
     def free(self, candidates: list[str]) -> Integers:
@@ -140,7 +146,7 @@ class Packer:
             *(each.searchsorted(need) + 1 for each, need in zip(steps, needs, strict=True)),
         )
 
-        fleet = np.frombuffer(b"".join(self._rows.values()), np.int64).reshape(-1, 5).T
+        fleet = _unpacked(self._rows.values()).T
         free = fleet[0]
         room = np.bincount(cells.take(fleet[:4]).sum(0), free, np.prod(grid)).reshape(grid)
         room = np.flip(_running_totals(np.flip(room, (1, 2, 3))), (1, 2, 3))
@@ -152,8 +158,11 @@ class Packer:
         self._prices = Prices(cells, np.append(_running_totals(worth), inf), *_usual(needs, weights))
 
     def _columns(self, candidates: list[str]) -> Integers:
-        rows = b"".join(map(self._rows.get, candidates, repeat(_NO_ROOM)))
-        return np.frombuffer(rows, np.int64).reshape(-1, 5).T.copy()
+        keys = hashes(candidates)
+        rows = self._table.take(keys & PLACES - 1, axis=0)
+        if missed := (rows[:, 5] != keys).nonzero()[0].tolist():
+            rows[missed] = _unpacked([self._rows.get(candidates[at], _NO_ROOM) for at in missed])
+        return rows.T.copy()
 
     def _kind(self, node: NodeFacts, size: int) -> int:
         traits = (size, *map(node.labels.get, self.keys))
@@ -162,6 +171,10 @@ class Packer:
             self._examples.append(node)
             self._prices = None
         return self._kinds.get(traits, 0)
+
+
+def _unpacked(rows: Iterable[bytes]) -> Integers:
+    return np.frombuffer(b"".join(rows), np.int64).reshape(-1, 6)
 
 
 def _usual(needs: Integers, weights: Floats) -> tuple[float, float]:

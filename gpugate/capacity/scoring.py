@@ -20,7 +20,7 @@ from gpugate.objects import Json, annotations
 _PACKING_SCORES = (10, 3, 2, 1)
 _MOST_SPREAD_OVER = 100
 _MOST_KEYS = 8
-_MOST_RESOURCES = 64
+_MOST_RESOURCES = 32
 _NODES_FOR_EACH_CHANGE = 25  # Prices are renewed after a number of pod changes that grows with the fleet.
 _SOFT = "preferredDuringSchedulingIgnoredDuringExecution"
 

@@ -21,6 +21,10 @@ _VACANT = -1
 _MOST_TABLES = 32  # A cluster sees a handful of distinct requests for GPUs.
 
 
+def hashes(names: list[str]) -> Prints:
+    return np.fromiter(map(hash, names), np.int64, len(names))
+
+
 class Standings:
     """`fingerprint` turns a name into 64 bits under a random key, so that two are alike only by a negligible chance."""
 

@@ -6,7 +6,7 @@ import orjson
 
 from gpugate.objects import Json
 
-SLICE_BYTES = 64 << 10
+SLICE_BYTES = 24 << 10
 # What stands between two items of a built-in kind. It cannot occur inside a string, where quotes are escaped.
 _SEAM = b'},{"metadata":{'
 

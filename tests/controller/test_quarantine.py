@@ -6,6 +6,7 @@ from gpugate import names
 from gpugate.kube.resources import PODS, REPLICA_SETS
 from gpugate.objects import format_time
 from gpugate.sandbox import builders
+from gpugate.sandbox.waiting import eventually
 from tests import scenario as s
 from tests.scenario import QUARANTINE
 
@@ -97,26 +98,30 @@ async def test_what_does_not_count_and_how_trials_and_the_cap_go(api_server):
     box = api_server
     await s.create(box, *map(builders.node, ["old", "sliced", "bad", "also-bad"]), builders.node("closed", healthy=7))
     await reject(box, "old", 5, owner("a"), ago=86400)
-    await box.run("controller", "--quarantine-delay=4")
+    controller = await box.run("controller")
     await reject(box, "closed", 5, owner("b"))
     await reject(box, "sliced", 5, owner("c"), message="request for 'nvidia.com/gpu: 2' too large")
-    await asyncio.sleep(0.5)
+    await s.until(lambda: s.metric(controller, "gpugate_rejected_pods"), 15)
     await s.set_report(box, "closed", 8)
     await reject(box, "closed", 1, owner("b"))
 
-    async def strikes(name):
-        return json.loads(await s.note(box, name, names.QUARANTINE) or "{}").get("strikes")
+    async def record(key):
+        return json.loads(await s.note(box, "bad", key) or "{}")
 
     await reject(box, "bad", 3, owner("d"))
     await s.until(lambda: s.taints(box, "bad"), [QUARANTINE])
     await reject(box, "also-bad", 3, owner("e"))
     await s.until(lambda: s.note(box, "also-bad", names.WITHHOLD_TAINT), "FleetCap")
+    await s.until(lambda: s.taints(box, "also-bad"), [])
+
+    await controller.stop()
+    await box.run("controller", "--quarantine-delay=4")
     await s.until(lambda: s.taints(box, "bad"), [])
     await asyncio.sleep(1)
     await reject(box, "bad", 1, owner("d"))
-    await s.until(lambda: strikes("bad"), 2)
-    await s.stays(lambda: strikes("bad"), 2, 5)
-    await s.until(lambda: strikes("bad"), None)
+    second = await eventually(lambda: record(names.QUARANTINE), "one failure on trial to bring a second quarantine")
+    trial = await eventually(lambda: record(names.RELEASED), "a second trial")
+    assert second["strikes"] == trial["strikes"] == 2 and trial["since"] - second["since"] >= 8
     assert {each["involvedObject"]["name"] for each in await s.events(box, "Quarantined")} == {"bad", "also-bad"}
 
 
