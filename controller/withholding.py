@@ -57,7 +57,8 @@ def plan_withholding(
             lasting.append(node)
     cap = max(1, int(established * percent / 100))
     # Quarantined nodes keep their taints first, since they advertise GPUs that fail. Past that, nothing moves.
-    lasting.sort(key=lambda n: (not _is_quarantined(n, keys), n.withheld, _tainted_since(n), n.name))
+    lasting.sort(key=lambda n: (_tainted_since(n), n.name))
+    lasting.sort(key=lambda n: (not _is_quarantined(n, keys), n.withheld, not n.has_taint(*keys.all)))
     return Plan(locked_out, [node.name for node in lasting[cap:]], cap, established)
 
 
