@@ -3,6 +3,7 @@ import json
 import time
 
 from gpugate import names
+from gpugate.capacity.report import Report
 from gpugate.kube.resources import PODS, REPLICA_SETS
 from gpugate.objects import format_time
 from gpugate.sandbox import builders
@@ -114,7 +115,10 @@ async def test_what_does_not_count_and_how_trials_and_the_cap_go(api_server):
     await s.until(lambda: s.note(box, "also-bad", names.WITHHOLD_TAINT), "FleetCap")
     await s.until(lambda: s.taints(box, "also-bad"), [])
 
+    # The next controller did not see that node closed, and goes by the time that a daemon puts in its report.
     await controller.stop()
+    report = Report("boot-1", {names.GPU: 8}, since=int(time.time()) + 1)
+    await s.patch_node(box, "closed", notes={names.REPORT: report.encode()})
     await box.run("controller", "--quarantine-delay=4")
     await s.until(lambda: s.taints(box, "bad"), [])
     await asyncio.sleep(1)
